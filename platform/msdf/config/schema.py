@@ -1,0 +1,181 @@
+"""Every key of a job. None means that msdf chooses; docs/configuration.md says how."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from msdf.config.architectures import HeadOptions, ScratchOptions, options_class
+from msdf.config.base import Section, Settings
+
+DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+Metric = Literal[
+    "accuracy",
+    "macro_f1",
+    "macro_precision",
+    "macro_recall",
+    "weighted_f1",
+    "weighted_precision",
+    "weighted_recall",
+    "auc",
+    "loss",
+]
+Layers = Literal["last", "second_to_last", "sum_all", "sum_last_four", "concat_last_four"]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Columns = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
+
+
+class DataConfig(Section):
+    train: str | None = None
+    validation: str | None = None
+    test: str | None = None
+    folder: str | None = None
+    config: str | None = None
+    text: Columns | None = None
+    label: str | None = None
+    group: str | None = None
+    header: bool | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    label_names: list[str] | str | None = None
+    validation_share: float = Field(0.1, gt=0, lt=1)
+    test_share: float = Field(0.1, ge=0, lt=1)
+    max_rows: PositiveInt | None = None
+    drop_overlap: bool = True
+
+
+class ModelConfig(Section):
+    """The keys that all architectures share. Any other key belongs to the architecture's own options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    arch: str = "msdf"
+    encoder: str = DEFAULT_ENCODER
+    revision: str | None = None
+    trust_remote_code: bool = False
+    layers: Layers = "last"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_options(cls, given: Any) -> Any:
+        shared = {key: value for key, value in given.items() if key in cls.model_fields}
+        own = {key: value for key, value in given.items() if key not in shared}
+        options = options_class(str(shared.get("arch", "msdf"))).model_validate(own)
+        return shared | options.model_dump(mode="json")
+
+    @property
+    def options(self) -> HeadOptions:
+        return options_class(self.arch).model_validate(self.model_extra)
+
+    @property
+    def from_scratch(self) -> bool:
+        return issubclass(options_class(self.arch), ScratchOptions)
+
+
+class TrainConfig(Section):
+    lr: PositiveFloat | None = None
+    head_lr: PositiveFloat | None = None
+    fusion_lr: PositiveFloat | None = None
+    epochs: PositiveInt | None = None
+    batch_size: PositiveInt = 32
+    micro_batch_size: PositiveInt | None = None
+    max_length: int | None = Field(None, ge=3)
+    weight_decay: float = Field(0.01, ge=0)
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    warmup: float = Field(0.06, ge=0, lt=1)
+    clip: PositiveFloat | None = 1.0
+    evals_per_epoch: PositiveInt = 1
+    patience: PositiveInt | None = None
+    frozen_layers: NonNegativeInt = 0
+    layer_decay: float = Field(1.0, gt=0, le=1)
+    imbalance: float | None = Field(None, ge=1)
+    rare_class: str | None = None
+    remedy: Literal["none", "class_weights", "balanced_sampling", "focal"] = "none"
+    focal_gamma: float = Field(2.0, ge=0)
+    precision: Literal["auto", "float32", "bf16"] = "auto"
+    packed: bool | None = None
+    seed: Seed | None = None
+
+
+class SearchConfig(Section):
+    space: str | dict[str, Any] | None = None
+    trials: PositiveInt = 20
+    minutes: PositiveFloat | None = None
+    metric: Metric = "macro_f1"
+    prune: bool = True
+    confirm_top: NonNegativeInt = 0
+    confirm_seeds: PositiveInt = 3
+
+
+class AblationConfig(Section):
+    plan: str | dict[str, Any] = "components"
+    seeds: PositiveInt = 5
+    split: Literal["validation", "test"] = "validation"
+    metric: Metric | None = None
+    start_from: str | None = None
+
+
+class ResourcesConfig(Section):
+    address: str | None = None
+    workers_per_trial: PositiveInt = 1
+    gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | Literal["auto"] = "auto"
+    cpus_per_worker: PositiveInt | Literal["auto"] = "auto"
+    concurrent_trials: PositiveInt | Literal["auto"] = "auto"
+
+
+class RecoveryConfig(Section):
+    storage: str | None = None
+    checkpoint_minutes: PositiveFloat = 10.0
+    stall_minutes: PositiveFloat = 15.0
+    retries: NonNegativeInt = 3
+
+
+class TrackingConfig(Section):
+    uri: str | None = None
+    experiment: str = "msdf"
+    register_as: str | None = None
+
+
+class Job(Section):
+    out: str | None = None
+    seed: Seed = 0
+    data: DataConfig = Field(default_factory=DataConfig)
+    model: ModelConfig = Field(default_factory=ModelConfig)
+    train: TrainConfig = Field(default_factory=TrainConfig)
+    search: SearchConfig = Field(default_factory=SearchConfig)
+    ablation: AblationConfig = Field(default_factory=AblationConfig)
+    resources: ResourcesConfig = Field(default_factory=ResourcesConfig)
+    recovery: RecoveryConfig = Field(default_factory=RecoveryConfig)
+    tracking: TrackingConfig = Field(default_factory=TrackingConfig)
+
+    def settings(self, *sections: str) -> Settings:
+        """The job by dotted key: all of it, or only the named sections."""
+        return flatten(self.model_dump(mode="json", include=set(sections) or None))
+
+
+SECTIONS: dict[str, type[Section]] = {
+    name: field.annotation
+    for name, field in Job.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+}
+
+
+def flatten(nested: dict[str, Any]) -> Settings:
+    flat: Settings = {}
+    for name, value in nested.items():
+        if name in SECTIONS and isinstance(value, dict):
+            flat |= {f"{name}.{key}": inner for key, inner in value.items()}
+        elif name not in SECTIONS or value is not None:
+            flat[name] = value
+    return flat
+
+
+def nest(settings: Settings) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for dotted, value in settings.items():
+        section, _, key = dotted.partition(".")
+        if key:
+            nested.setdefault(section, {})[key] = value
+        else:
+            nested[section] = value
+    return nested

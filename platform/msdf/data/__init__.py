@@ -1,0 +1,1 @@
+"""Files and hub sets, to checked splits, to token arrays."""

@@ -1,0 +1,24 @@
+"""The errors that msdf raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """A mistake in a job, a file or a command. Its message is all that the user needs to see."""
+
+
+class StudyFailed(UserError):
+    """The study ran and no trial gave a model."""
+
+
+def nearest(name: str, candidates: Iterable[str]) -> str:
+    """A sentence that names the candidate closest to `name`, or nothing if none is close."""
+    match = difflib.get_close_matches(name, list(candidates), n=1, cutoff=0.5)
+    return f" Did you mean '{match[0]}'?" if match else ""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in a message."""
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__

@@ -1,0 +1,84 @@
+"""A study as its readers see it: the summary, the report and the MLflow mirror."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from msdf.config.base import Settings
+from msdf.config.schema import Job
+from msdf.metrics import Scores, merit
+
+Kind = Literal["train", "tune", "ablate"]
+State = Literal["running", "complete", "pruned", "failed"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    state: State
+    params: Settings  # what the search chose, or what the variant changes
+    settings: Settings  # every model and train key, with nothing left open
+    variant: str | None = None  # its name in an ablation plan
+    confirms: int | None = None  # the search trial that it repeats on a fresh seed
+    # Each point has step, epoch, time and train_loss. A pruning check adds `probe`; an evaluation adds
+    # `validation` (Scores) and `signals` (what the head reports, such as fusion_weight).
+    curve: list[dict[str, Any]] = field(default_factory=list)
+    validation: Scores | None = None  # at its best evaluation
+    best_epoch: float | None = None
+    inference_ms: float | None = None  # per validation row, on the worker that trained it
+    parameters: int | None = None
+    error: str | None = None
+    started: float = 0.0  # Unix time
+    seconds: float = 0.0
+
+    @property
+    def seed(self) -> int:
+        return int(self.settings["train.seed"])
+
+    def merit(self, metric: str) -> float:
+        assert self.validation is not None
+        return merit(metric, self.validation[metric])
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    changes: Settings
+    origin: str  # a phrase on how its other settings were chosen
+
+
+@dataclass(frozen=True)
+class Rows:
+    texts: list[str]
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class StudyView:
+    out: Path
+    kind: Kind
+    status: Literal["running", "finished", "stopped", "failed"]
+    job: Job
+    labels: list[str]
+    data: dict[str, Any]  # DataReport's fields
+    trials: list[Trial]  # of an ablation: only those that its present plan asks for
+    winner: Trial | None
+    rows: dict[str, Rows]  # validation, and test if it has labels
+    floor: dict[str, Scores]  # TF-IDF with logistic regression, by split; empty until it is known
+    variants: list[Variant] = field(default_factory=list)  # the first is the reference
+    swept: list[str] = field(default_factory=list)  # the one or two keys of a sweep
+
+    def probabilities(self, trial: Trial, split: str) -> np.ndarray | None:
+        """Stored predictions, a row for each of `rows[split]`.
+
+        Every complete trial of an ablation has both splits. In a search only the winner is sure to have
+        validation, and it has test once the search has finished.
+        """
+        path = prediction_path(self.out, trial.number, split)
+        return np.load(path) if path.exists() else None
+
+
+def prediction_path(out: Path, number: int, split: str) -> Path:
+    return out / "predictions" / f"{number}-{split}.npy"

@@ -1,0 +1,1 @@
+"""One trial: batches, step, evaluation, checkpoint."""
