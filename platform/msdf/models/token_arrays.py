@@ -39,6 +39,7 @@ class TokenArrays:
 
 
 def tokenize(tokenizer: "Tokenizer", texts: "Sequence[str] | pa.Array", max_length: int) -> TokenArrays:
+    tokenizer.encode_special_tokens = True  # a "[SEP]" typed in a text is text
     tokenizer.no_padding()
     tokenizer.enable_truncation(max_length)
     ids, lengths = [np.empty(0, np.int32)], [0]

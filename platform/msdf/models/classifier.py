@@ -1,0 +1,42 @@
+"""An encoder and a head."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from msdf.config.architectures import ScratchOptions
+from msdf.config.schema import ModelConfig
+from msdf.models.encoder import Blueprint, Encoder, WordVectors
+from msdf.models.head import head_class
+from msdf.models.kernels import use_fast_kernels
+from msdf.models.layout import Layout
+
+
+class Classifier(nn.Module):
+    def __init__(self, blueprint: Blueprint, choice: ModelConfig, classes: int, packed: bool, seed: int = 0) -> None:
+        super().__init__()
+        options = choice.options
+        self.classes = classes
+        self.encoder: Encoder | WordVectors = (
+            WordVectors(blueprint, options.embedding_dim)
+            if isinstance(options, ScratchOptions)
+            else Encoder(blueprint, choice, packed)
+        )
+        torch.manual_seed(seed)
+        self.head = head_class(choice.arch)(self.encoder.width, classes, options)
+        if packed:
+            use_fast_kernels(self)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(self, ids: np.ndarray, lengths: np.ndarray) -> Tensor:
+        """Logits for texts whose ids are laid end to end."""
+        layout = Layout(lengths, self.device)
+        return self.head(self.encoder(layout.tensor(ids), layout, self.head.first_token_only)).float()
+
+
+def packs_by_default(device: torch.device) -> bool:
+    """Packing is measured on CPUs only; on a GPU its many small kernels could cost more than padding."""
+    return device.type == "cpu"

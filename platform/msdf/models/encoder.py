@@ -1,0 +1,167 @@
+"""Token ids to one vector each, through the library's own model: packed where that is known to be exact, else padded."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+from transformers.initialization import no_init_weights
+
+from msdf.config.schema import ModelConfig
+from msdf.models.attention import attend
+from msdf.models.kernels import spare_rows
+from msdf.models.layout import Layout
+from msdf.models.tokens import Tokens
+
+_BERT_LAYERS = {"bert", "roberta", "xlm-roberta"}
+PACKABLE = _BERT_LAYERS | {"distilbert", "modernbert"}
+_POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "camembert", "mpnet"}
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that it takes to build an encoder without the hub."""
+
+    config: dict[str, Any]
+    vocabulary_size: int
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    # The token ids that the data holds. Only their embeddings are kept, which spares the optimizer the rest.
+    tokens_in_use: np.ndarray | None = None
+
+
+def _packed_attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    layout: Layout,
+    dropout: float = 0.0,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    query, key, value = (x.squeeze(0).transpose(0, 1) for x in (query, key, value))
+    return attend(layout, query, key, value, dropout, sliding_window)[None], None
+
+
+transformers.AttentionInterface.register("msdf_packed", _packed_attention)
+
+
+def first_position(config: Any) -> int:
+    return config.pad_token_id + 1 if config.model_type in _POSITIONS_AFTER_PADDING else 0
+
+
+def embedding_key(model: Any) -> str:
+    return next(name for name, weight in model.named_parameters() if weight is model.get_input_embeddings().weight)
+
+
+class _SomeEmbeddings(nn.Embedding):
+    def __init__(self, tokens: np.ndarray, vocabulary_size: int, width: int) -> None:
+        super().__init__(len(tokens), width, _weight=torch.zeros(len(tokens), width))
+        row_of = torch.zeros(vocabulary_size, dtype=torch.long)
+        row_of[torch.tensor(tokens, dtype=torch.long)] = torch.arange(len(tokens))
+        self.row_of = nn.Buffer(row_of, persistent=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(self.row_of[input])
+
+
+class WordVectors(nn.Module):
+    """The encoder of a from-scratch model. Vectors start at zero, so a word that training never saw says nothing."""
+
+    embedding_key = "embeddings.weight"
+
+    def __init__(self, blueprint: Blueprint, width: int) -> None:
+        super().__init__()
+        self.width, self.depth = width, 0
+        tokens = np.arange(blueprint.vocabulary_size) if blueprint.tokens_in_use is None else blueprint.tokens_in_use
+        self.embeddings = _SomeEmbeddings(tokens, blueprint.vocabulary_size, width)
+
+    def level_of(self, parameter: str) -> int:
+        return 0
+
+    def forward(self, ids: Tensor, layout: Layout, first_token_only: bool) -> Tokens:
+        return Tokens(self.embeddings(ids), layout)
+
+
+class Encoder(nn.Module):
+    def __init__(self, blueprint: Blueprint, choice: ModelConfig, packed: bool) -> None:
+        super().__init__()
+        config = _configure(blueprint, choice)
+        self.layers = choice.layers
+        self.depth = config.num_hidden_layers
+        self.width = config.hidden_size * (4 if choice.layers == "concat_last_four" else 1)
+        self.packed = packed and config.model_type in PACKABLE and not getattr(config, "is_decoder", False)
+        with no_init_weights():
+            self.model = transformers.AutoModel.from_config(
+                config,
+                dtype=torch.float32,
+                trust_remote_code=choice.trust_remote_code,
+                attn_implementation="msdf_packed" if self.packed else None,
+            )
+        if hasattr(self.model, "pooler"):
+            self.model.pooler = None
+        if blueprint.tokens_in_use is not None:
+            whole = self.model.get_input_embeddings()
+            self.model.set_input_embeddings(_SomeEmbeddings(blueprint.tokens_in_use, *whole.weight.shape))
+        self.embedding_key = f"model.{embedding_key(self.model)}"
+        if blueprint.weights:
+            for name, tensor in self.model.state_dict().items():
+                np.copyto(tensor.numpy(), blueprint.weights[name])
+
+    def level_of(self, parameter: str) -> int:
+        """0 for the embeddings, 1 for the lowest layer, and so on up."""
+        if layer := re.search(r"\.layers?\.(\d+)\.", parameter):
+            return int(layer[1]) + 1
+        return 0 if "embeddings" in parameter else self.depth
+
+    def forward(self, ids: Tensor, layout: Layout, first_token_only: bool) -> Tokens:
+        if not self.packed:
+            padded = layout.pad(ids, self.model.config.pad_token_id or 0)
+            return Tokens(layout.pack(self._read(input_ids=padded, attention_mask=layout.mask.long())), layout)
+        # Filler, as texts of one token, rounds the batch up to a shape that the kernels have seen before.
+        spare = spare_rows(len(ids))
+        filled = Layout(np.concatenate([layout.lengths, np.ones(spare, np.int64)]), layout.device)
+        inputs = {
+            "input_ids": torch.cat([ids, ids[:1].expand(spare)])[None],
+            "position_ids": layout.tensor(filled.positions + first_position(self.model.config))[None],
+            "layout": filled,
+        }
+        if not (first_token_only and self.model.config.model_type in _BERT_LAYERS and self._reads_one_layer):
+            return Tokens(self._read(**inputs).squeeze(0)[: len(ids)], layout)
+        # After the last attention no token reads another, so only the first tokens need to go on.
+        starts = layout.tensor(layout.starts)
+        after_attention = self.model.encoder.layer[-1].attention.output
+        with after_attention.register_forward_pre_hook(lambda _, pair: tuple(x.index_select(1, starts) for x in pair)):
+            return Tokens(self._read(**inputs).squeeze(0), Layout(np.ones_like(layout.lengths), layout.device))
+
+    @property
+    def _reads_one_layer(self) -> bool:
+        return self.layers in ("last", "second_to_last")
+
+    def _read(self, **inputs: Any) -> Tensor:
+        output = self.model(**inputs, output_hidden_states=not self._reads_one_layer)
+        if self._reads_one_layer:
+            return output.last_hidden_state
+        lower = output.hidden_states[1:-1] if self.layers == "sum_all" else output.hidden_states[-4:-1]
+        # A pre-norm encoder's inner layers are on a far larger scale than its output until they pass its last norm.
+        norm = getattr(self.model, "final_norm", lambda hidden: hidden)
+        layers = [*map(norm, lower), output.last_hidden_state]
+        return torch.cat(layers, -1) if self.layers == "concat_last_four" else torch.stack(layers).sum(0)
+
+
+def _configure(blueprint: Blueprint, choice: ModelConfig) -> Any:
+    saved = dict(blueprint.config)
+    if saved["model_type"] in transformers.CONFIG_MAPPING:
+        config = transformers.CONFIG_MAPPING[saved["model_type"]].from_dict(saved)
+    else:
+        config = transformers.AutoConfig.from_pretrained(
+            choice.encoder, revision=choice.revision, trust_remote_code=choice.trust_remote_code
+        )
+    if choice.layers == "second_to_last":
+        config.num_hidden_layers -= 1
+    return config

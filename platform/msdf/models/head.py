@@ -1,0 +1,38 @@
+"""The contract between a head and the rest of msdf."""
+
+import importlib
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from msdf.config.architectures import BUILT_IN, HeadOptions
+from msdf.config.plugins import import_object
+from msdf.models.tokens import Tokens
+
+
+class Head(nn.Module):
+    """Token vectors to logits. A text's logits must not depend on the other texts in its batch."""
+
+    Options: ClassVar[type[HeadOptions]] = HeadOptions
+    first_token_only = False  # lets the encoder skip most of its last layer
+
+    def __init__(self, width: int, classes: int, options: Any) -> None:
+        super().__init__()
+
+    def forward(self, tokens: Tokens) -> Tensor:
+        raise NotImplementedError
+
+    def signals(self) -> dict[str, float]:
+        """Numbers to plot as curves. Called once after each pass over evaluation rows."""
+        return {}
+
+
+def classify(width: int, classes: int, dropout: float | None) -> nn.Module:
+    """The last stage of every built-in head."""
+    return nn.Sequential(nn.Dropout(dropout or 0.0), nn.Linear(width, classes))
+
+
+def head_class(arch: str) -> type[Head]:
+    if arch in BUILT_IN:
+        return getattr(importlib.import_module(f"msdf.models.heads.{arch}"), BUILT_IN[arch][1])
+    return import_object(arch)

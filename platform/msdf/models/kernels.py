@@ -1,0 +1,88 @@
+"""Faster CPU forms of two torch operations. They compute the same thing, and leave other devices to torch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# torch's float32 products go to MKL, which keeps to AVX2 on AMD processors. oneDNN uses AVX-512 wherever it exists.
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_ONEDNN_MIN_PRODUCTS = 8_000_000  # below this, setting the kernel up costs more than it saves
+_MASK_LEVELS = 2**16
+
+
+def _times_transposed(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+
+
+class _OnednnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(rows, weight)
+        return _times_transposed(rows, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weight = ctx.saved_tensors
+        grad = grad.contiguous()
+        wants_rows, wants_weight, wants_bias = ctx.needs_input_grad
+        return (
+            _times_transposed(grad, weight.t()) if wants_rows else None,
+            _weight_gradient(grad, rows) if wants_weight else None,
+            grad.sum(0) if wants_bias else None,
+        )
+
+
+def _weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
+    # The left factor gets copied to be transposed, so put the narrower one there.
+    if grad.shape[1] <= rows.shape[1]:
+        return _times_transposed(grad.t(), rows.t())
+    return _times_transposed(rows.t(), grad.t()).t()
+
+
+def is_plain_cpu(values: Tensor) -> bool:
+    return values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+
+
+def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if not (_ONEDNN and is_plain_cpu(values)) or values.numel() * len(weight) < _ONEDNN_MIN_PRODUCTS:
+        return functional.linear(values, weight, bias)
+    rows = values.reshape(-1, values.shape[-1]).contiguous()
+    if spare := spare_rows(len(rows)):
+        result = _OnednnLinear.apply(functional.pad(rows, (0, 0, 0, spare)), weight, bias)[:-spare]
+    else:
+        result = _OnednnLinear.apply(rows, weight, bias)
+    return result.view(*values.shape[:-1], -1)
+
+
+def spare_rows(count: int) -> int:
+    """Rows to add, 2% on average, so that few shapes occur: oneDNN compiles a kernel for each, which takes milliseconds."""
+    return -count % 2 ** max(count.bit_length() - 5, 0)
+
+
+def dropout(values: Tensor, rate: float) -> Tensor:
+    """Dropout that draws 16 bits for each element, four to a random word, where torch draws a whole word."""
+    if rate == 0 or not is_plain_cpu(values):
+        return functional.dropout(values, rate)
+    words = torch.empty((values.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    draws = words.view(torch.int16)[: values.numel()].view(values.shape)
+    dropped = min(round(rate * _MASK_LEVELS), _MASK_LEVELS - 1)
+    keep = draws.float().ge_(dropped - _MASK_LEVELS // 2)
+    return values * keep.mul_(_MASK_LEVELS / (_MASK_LEVELS - dropped))
+
+
+class _Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class _Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout(input, self.p) if self.training else input
+
+
+def use_fast_kernels(model: nn.Module) -> None:
+    faster: dict[type, type] = {nn.Linear: _Linear, nn.Dropout: _Dropout}
+    for module in model.modules():
+        module.__class__ = faster.get(type(module), type(module))

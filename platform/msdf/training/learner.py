@@ -1,0 +1,119 @@
+"""A model and its optimizer: one update, or one pass of prediction, at a time."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from msdf.config.schema import Job
+from msdf.models.classifier import Classifier, packs_by_default
+from msdf.models.inference import probabilities
+from msdf.training.inputs import Inputs
+from msdf.training.optimizer import make_optimizer, rate_factor
+from msdf.training.sampling import class_weights, training_rows
+from msdf.training.team import Team
+
+T = TypeVar("T")
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
+class Learner:
+    def __init__(self, job: Job, inputs: Inputs, team: Team, heartbeat: Callable[[], None] = lambda: None) -> None:
+        self.config = config = job.train
+        assert config.epochs and config.max_length and config.seed is not None, "the job must be resolved"
+        self.inputs, self.team, self.heartbeat = inputs, team, heartbeat
+        self.max_length = config.max_length
+        self.rows = training_rows(inputs.labels["train"], inputs.classes, config)
+        self.steps_per_epoch = math.ceil(len(self.rows) / config.batch_size)
+        self.steps = self.steps_per_epoch * config.epochs
+        self.micro_batch_size = min(config.micro_batch_size or config.batch_size, config.batch_size)
+        self.batch_tokens = config.micro_batch_size and config.micro_batch_size * self.max_length
+
+        packed = packs_by_default(team.device) if config.packed is None else config.packed
+        self.model = Classifier(inputs.blueprint, job.model, len(inputs.classes), packed, config.seed).to(team.device)
+        self.optimizer = make_optimizer(self.model, config)
+        self.parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        weights = class_weights(inputs.labels["train"][self.rows], len(inputs.classes))
+        self.class_weights = torch.tensor(weights, dtype=torch.float32, device=team.device)
+        native_bf16 = team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.bf16 = config.precision == "bf16" or (config.precision == "auto" and native_bf16)
+
+    def update(self, batch: np.ndarray, step: int) -> Tensor:
+        """One optimizer step on the whole team's batch. Returns its mean loss, still on the device."""
+        loss = self.gradients(batch, step)
+        if self.config.clip:
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
+        factor = rate_factor(step, self.steps, self.config)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * factor
+        self.optimizer.step()
+        return loss
+
+    def gradients(self, batch: np.ndarray, step: int) -> Tensor:
+        loss = self._within_memory(lambda: self._backward(self.team.share(batch), len(batch), step))
+        return self.team.add_up(self.parameters, loss)
+
+    def predict(self, split: str, rows: np.ndarray | None = None) -> tuple[np.ndarray, dict[str, float]]:
+        tokens = self.inputs.tokens[split]
+        mine = self.team.share(np.arange(len(tokens)) if rows is None else rows)
+        with self._precision():
+            part, signals = self._within_memory(
+                lambda: probabilities(self.model, tokens, self.max_length, mine, self.batch_tokens, self.heartbeat)
+            )
+        return self.team.rejoin(part), signals
+
+    def _backward(self, rows: np.ndarray, batch_size: int, step: int) -> Tensor:
+        if not self.model.training:
+            self.model.train()
+        self.optimizer.zero_grad()
+        self._seed_dropout(step)
+        total = torch.zeros((), device=self.team.device)
+        for start in range(0, len(rows), self.micro_batch_size):
+            part = rows[start : start + self.micro_batch_size]
+            with self._precision():
+                logits = self.model(*self.inputs.tokens["train"].take(part, self.max_length))
+            labels = torch.from_numpy(self.inputs.labels["train"][part]).to(self.team.device, torch.long)
+            loss = self._row_losses(logits, labels).sum() / batch_size
+            loss.backward()
+            total += loss.detach()
+            self.heartbeat()
+        return total
+
+    def _seed_dropout(self, step: int) -> None:
+        """From the step, so that neither an evaluation nor a restart changes the masks that follow."""
+        seed = int(np.random.SeedSequence([self.config.seed or 0, 3, step, self.team.rank]).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.team.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        losses = functional.cross_entropy(logits, labels, reduction="none")
+        if self.config.remedy == "class_weights":
+            return losses * self.class_weights[labels]
+        if self.config.remedy == "focal":
+            return losses * (-torch.expm1(-losses)).clamp_min(1e-12) ** self.config.focal_gamma
+        return losses
+
+    def _precision(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.team.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def _within_memory(self, work: Callable[[], T]) -> T:
+        """Halve the micro-batch until the work fits. The global batch stays as it is."""
+        while True:
+            try:
+                return work()
+            except (RuntimeError, MemoryError) as error:
+                if not _is_out_of_memory(error) or self.batch_tokens == 1:
+                    raise
+            # Outside the handler, where the traceback no longer holds the activations.
+            halved = self.micro_batch_size // 2
+            self.micro_batch_size, self.batch_tokens = max(halved, 1), max(halved * self.max_length, 1)
+            torch.cuda.empty_cache()

@@ -1,0 +1,41 @@
+"""AdamW's parameter groups and the learning-rate schedule."""
+
+import math
+
+import torch
+
+from msdf.config.schema import TrainConfig
+from msdf.models.classifier import Classifier
+
+
+def make_optimizer(model: Classifier, config: TrainConfig) -> torch.optim.AdamW:
+    """Also freezes the lower layers. Each group's `peak_lr` is its rate at the top of the schedule."""
+    assert config.lr and config.head_lr and config.fusion_lr
+    groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
+    for name, parameter in model.named_parameters():
+        if name.startswith("encoder."):
+            level = model.encoder.level_of(name)
+            rate = config.lr * config.layer_decay ** (model.encoder.depth - level)
+            if config.frozen_layers and level <= config.frozen_layers:
+                parameter.requires_grad_(False)
+        else:
+            rate = config.fusion_lr if name.endswith("fusion_logit") else config.head_lr
+        # Embeddings do not decay: a row would shrink for no other reason than that the data lacks its word.
+        decays = parameter.dim() > 1 and name != f"encoder.{model.encoder.embedding_key}"
+        if parameter.requires_grad:
+            groups.setdefault((rate, config.weight_decay if decays else 0.0), []).append(parameter)
+    return torch.optim.AdamW(
+        [{"params": group, "peak_lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
+        fused=model.device.type == "cpu" or None,
+    )
+
+
+def rate_factor(step: int, steps: int, config: TrainConfig) -> float:
+    """The share of the peak rate used by update `step`, counted from 0. No update has a rate of zero."""
+    if config.schedule == "constant":
+        return 1.0
+    warmup = round(config.warmup * steps)
+    if step < warmup:
+        return (step + 1) / warmup
+    left = (steps - step) / (steps - warmup)
+    return left if config.schedule == "linear" else (1 - math.cos(math.pi * left)) / 2
