@@ -36,8 +36,10 @@ class DataConfig(Section):
     group: str | None = None
     header: bool | None = None
     separator: str | None = None
+    quoting: Literal["double", "backslash", "none"] | None = None
     encoding: str | None = None
-    label_names: list[str] | str | None = None
+    sheet: str | None = None
+    label_names: list[str] | dict[str, str] | str | None = None
     validation_share: float = Field(0.1, gt=0, lt=1)
     test_share: float = Field(0.1, ge=0, lt=1)
     max_rows: PositiveInt | None = None

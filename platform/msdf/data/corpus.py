@@ -26,6 +26,7 @@ class DataReport:
     text_columns: list[str]
     label_column: str
     notes: list[str] = field(default_factory=list)  # what was guessed or changed, a sentence each
+    label_names: dict[str, str] = field(default_factory=dict)  # from the labels in the file to Corpus.labels
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,5 @@
+"""The sizes beyond which data is refused."""
+
+MAX_TEXT_CHARACTERS = 1_000_000
+MAX_LINE_CHARACTERS = 10_000_000  # a line holds other columns too, and JSON escapes a character in up to twelve
+MAX_CLASSES = 1_000

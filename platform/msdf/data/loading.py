@@ -1,0 +1,218 @@
+"""The user's files, to a checked Corpus."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from msdf.config.schema import DataConfig
+from msdf.data.corpus import Corpus, DataReport, Split
+from msdf.data.in_memory import save_table
+from msdf.data.label_names import match_names
+from msdf.data.labels import Labelling, check_classes, label_rows, own_names, real_values, sort_labels, unseen_labels
+from msdf.data.portions import (
+    Account,
+    Portion,
+    complete_splits,
+    drop_overlap,
+    empty_string_id,
+    limit_rows,
+    note_repeats,
+    number_strings,
+)
+from msdf.data.rows import MISSING, Rows, read_rows
+from msdf.data.selection import select_labelled, select_like_train
+from msdf.data.sources import find_source, find_sources
+from msdf.data.wording import count, listing
+from msdf.errors import UserError
+
+__all__ = ["load_corpus", "load_labelled", "save_table"]
+
+
+def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}) -> Corpus:
+    """Read, check and split the data. `tables` holds in-memory data by split, and wins over the paths."""
+    account = Account()
+    files = _read_files(config, tables, account)
+    names = _label_names(files["train"], config, {}, account)
+    labellings, labels = _label_files(files, names, account)
+    texts, portions = _usable_rows(labellings, labels, account)
+    portions = drop_overlap(portions, config, account)
+    _check_trained_classes(portions["train"], labels)
+    note_repeats(portions["train"], account)
+    portions = complete_splits(portions, labels, config, seed, account)
+    portions["train"] = limit_rows(portions["train"], config.max_rows, seed, account)
+
+    sizes = {role: len(portions.get(role, ())) for role in ("train", "validation", "test")}
+    report = _report(labellings["train"], sizes, names, account)
+    del files, labellings  # one copy of the texts less, before the splits make another
+    splits = {role: Split(texts.take(portions[role].text_ids), portions[role].labels) for role in sizes if sizes[role]}
+    del texts
+    pa.default_memory_pool().release_unused()
+    return Corpus(labels, splits["train"], splits["validation"], splits.get("test"), report, _digest(labels, splits))
+
+
+def load_labelled(
+    source: str | None,
+    config: DataConfig,
+    labels: Sequence[str],
+    trained_columns: Sequence[str] = (),
+    trained_label: str | None = None,
+    trained_names: Mapping[str, str] = {},
+) -> tuple[Split, list[str], DataReport]:
+    """A whole labelled file on a saved model's `labels`, which are returned with any unseen ones appended.
+
+    The `trained_` arguments are the text_columns, label_column and label_names of the model's DataReport.
+    """
+    config = config.model_copy(update={"group": None})
+    table = find_source(source or "-", config).open(config, [*trained_columns, trained_label or ""])
+    rows = read_rows(table, select_labelled(table, config, trained_columns, trained_label))
+    account = Account(list(rows.notes))
+    names = _label_names(rows, config, trained_names, account, labels)
+    labelling = label_rows(rows, names, labels, account.notes)
+    if not labelling.counts():
+        raise UserError(
+            f"Column '{rows.label_column}' of {rows.name} has no labels. Use `msdf predict` for such a file."
+        )
+    every = [*labels, *_note_unseen(labelling, labels, names, "the model", account)]
+    indices = labelling.indices(every)
+    labelled = indices != MISSING
+    account.drop("no label", (~labelled).sum())
+    split = Split(rows.texts.filter(labelled).combine_chunks(), indices[labelled])
+    return split, every, _report(labelling, {"test": len(split)}, names, account)
+
+
+def _read_files(config: DataConfig, tables: Mapping[str, object], account: Account) -> dict[str, Rows]:
+    sources = find_sources(config, tables)
+    table = sources.pop("train").open(config)
+    train = read_rows(table, select_labelled(table, config))
+    files, label = {"train": train}, train.label_column or ""
+    for role, source in sources.items():
+        table = source.open(config, [*train.text_columns, label])
+        files[role] = read_rows(table, select_like_train(table, config, train.text_columns, label))
+    account.notes.extend(note for rows in files.values() for note in rows.notes)
+    return files
+
+
+def _label_names(
+    rows: Rows, config: DataConfig, trained: Mapping[str, str], account: Account, known: Sequence[str] = ()
+) -> dict[str, str]:
+    values = real_values(rows)
+    if not config.label_names or not values:
+        named = own_names(rows)
+        if known and not set(named.values()) & set(known):  # the model knows other names, or none
+            named = {} if set(values) <= set(known) else dict(trained)
+        return named
+    names = match_names(config.label_names, values, trained)
+    if names and not isinstance(config.label_names, Mapping):
+        account.notes.append(f"Named the labels in order: {listing(f'{raw} = {name}' for raw, name in names.items())}.")
+    return names
+
+
+def _label_files(
+    files: Mapping[str, Rows], names: Mapping[str, str], account: Account
+) -> tuple[dict[str, Labelling], list[str]]:
+    train = files["train"]
+    labellings = {"train": label_rows(train, names, (), account.notes)}
+    counts = labellings["train"].counts(pc.binary_length(train.texts).to_numpy() > 0)
+    check_classes(counts, train)
+    labels = list(counts)
+    for role, rows in list(files.items())[1:]:
+        # A split with names of its own may number its classes otherwise.
+        its_names = own_names(rows) if rows.class_names not in (None, train.class_names) else names
+        labelling = label_rows(rows, its_names, labels, account.notes)
+        if rows.values == ["-1"] and "-1" not in train.values:
+            labelling = Labelling(rows, [None])
+        if not labelling.counts():
+            if role != "test":
+                raise UserError(
+                    f"{rows.name} has no labels, and validation needs them. Add column '{train.label_column}'."
+                )
+            account.notes.append(f"{rows.name} has no labels: it will be predicted, and not scored.")
+        labels += [
+            new for new in _note_unseen(labelling, list(counts), names, train.name, account) if new not in labels
+        ]
+        labellings[role] = labelling
+    return labellings, sort_labels(labels)
+
+
+def _note_unseen(
+    labelling: Labelling, known: Sequence[str], names: Mapping[str, str], where: str, account: Account
+) -> list[str]:
+    if unseen := unseen_labels(labelling, known, names, where):
+        counts = labelling.counts()
+        account.notes.append(
+            f"The label {listing(unseen)} is in {labelling.rows.name} and not in {where}: "
+            f"its {count(sum(counts[label] for label in unseen), 'row')} will count as mistakes."
+        )
+    return unseen
+
+
+def _usable_rows(
+    labellings: Mapping[str, Labelling], labels: Sequence[str], account: Account
+) -> tuple[pa.Array, dict[str, Portion]]:
+    """The distinct texts, and each file's rows that have a text and a label."""
+    texts, text_ids = number_strings([labelling.rows.texts for labelling in labellings.values()])
+    no_text, group_ids = empty_string_id(texts), _group_ids(labellings)
+    portions = {}
+    for (role, labelling), ids in zip(labellings.items(), text_ids, strict=True):
+        if not labelling.counts():
+            portions[role] = Portion(ids, None, group_ids.get(role))
+            continue
+        indices = labelling.indices(labels)
+        # A test row is scored even with an empty text, as it is when the saved model predicts the file.
+        empty = (ids == no_text) & (role != "test")
+        unlabelled = (indices == MISSING) & ~empty
+        place = "" if role == "train" else f" in {role}"
+        account.drop(f"empty text{place}", empty.sum())
+        account.drop(f"no label{place}", unlabelled.sum())
+        portions[role] = Portion(ids, indices, group_ids.get(role))[~empty & ~unlabelled]
+        if not len(portions[role]):
+            raise UserError(f"No row of {labelling.rows.name} has both a text and a label. Check data.text.")
+    return texts, portions
+
+
+def _group_ids(labellings: Mapping[str, Labelling]) -> dict[str, np.ndarray]:
+    columns = {role: each.rows.groups for role, each in labellings.items() if each.rows.groups is not None}
+    if not columns:
+        return {}
+    distinct, ids = number_strings(list(columns.values()))
+    return {
+        role: np.where(each == empty_string_id(distinct), -1, each) for role, each in zip(columns, ids, strict=True)
+    }
+
+
+def _check_trained_classes(train: Portion, labels: Sequence[str]) -> None:
+    assert train.labels is not None
+    if len(left := np.flatnonzero(np.bincount(train.labels))) < 2:
+        raise UserError(
+            f"Only one class, '{labels[left[0]]}', is left once the texts that are also in validation or test are "
+            "dropped from training. Give splits with different rows."
+        )
+
+
+def _report(labelling: Labelling, splits: dict[str, int], names: Mapping[str, str], account: Account) -> DataReport:
+    rows, counts = labelling.rows, labelling.counts()
+    return DataReport(
+        read=len(rows.codes),
+        labels={label: counts[label] for label in sort_labels(counts)},
+        splits=splits,
+        dropped=dict(account.dropped),
+        text_columns=rows.text_columns,
+        label_column=rows.label_column or "",
+        notes=account.notes,
+        label_names=dict(names),
+    )
+
+
+def _digest(labels: Sequence[str], splits: Mapping[str, Split]) -> str:
+    digest = hashlib.sha256(json.dumps([labels, {role: len(split) for role, split in splits.items()}]).encode())
+    for split in splits.values():
+        # take() made these arrays, so their buffers start at the first text.
+        offsets = np.frombuffer(split.texts.buffers()[1], np.int64, len(split) + 1)
+        digest.update(offsets.data)
+        digest.update(split.texts.buffers()[2][: offsets[-1]])
+        digest.update(b"" if split.labels is None else split.labels.tobytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,107 @@
+"""How a delimited file separates and quotes its cells."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import clevercsv
+
+from msdf.config.schema import DataConfig
+from msdf.data.limits import MAX_TEXT_CHARACTERS
+from msdf.data.readers.decoding import TextSource
+from msdf.errors import UserError
+
+_SEPARATORS = [",", "\t", ";", "|"]
+_SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
+_NEVER_IN_TEXT = "\uffff"  # the csv module wants a delimiter even for one column
+_SAMPLE_CHARACTERS = 24_000
+# CleverCSV would try these as quotes or escapes, which in prose they never are.
+_FALSE_LEADS = re.compile(r"[~`/@\x00\x80-\U0010ffff]")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str  # "" for one column
+    quote: str = ""
+    escape: str = ""
+
+    def parse(self, lines: Iterable[str], name: str, strict: bool = True) -> Iterator[list[str]]:
+        if not self.quote:
+            bare = (line.removesuffix("\n") for line in lines)
+            yield from (line.split(self.separator) if self.separator else [line] for line in bare)
+            return
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_CHARACTERS))
+        # Strict, or one stray quote would silently swallow the rows after it.
+        reader = csv.reader(
+            lines,
+            delimiter=self.separator or _NEVER_IN_TEXT,
+            quotechar=self.quote,
+            escapechar=self.escape or None,
+            strict=strict,
+        )
+        last_good_line = 0
+        try:
+            for row in reader:
+                last_good_line = reader.line_num
+                yield row
+        except csv.Error as error:
+            raise UserError(f"{name}, line {last_good_line + 1:,}: {_explain(error)}") from None
+
+
+def find_dialect(text: TextSource, config: DataConfig) -> Dialect | None:
+    """The dialect, or None where the file leaves it open."""
+    given = None if config.separator is None else _SPELLED_OUT.get(config.separator.lower(), config.separator)
+    if given is not None and len(given) > 1:
+        return Dialect(given)
+    if given is not None and (config.quoting or not given):
+        return _with_quoting(given, config.quoting or "none")
+    sample = _telling_lines(text)
+    masked = _FALSE_LEADS.sub(lambda match: given if match[0] == given else "x", sample)
+    found = clevercsv.Detector().detect(masked, [given] if given else _SEPARATORS) if sample.strip() else None
+    if found is None:
+        return _with_quoting(given, "double") if given else None
+    separator = given or found.delimiter or ""
+    if config.quoting:
+        return _with_quoting(separator, config.quoting)
+    if found.quotechar:
+        return Dialect(separator, found.quotechar, found.escapechar or "")
+    # A pipe may bring its first quote after the preview.
+    return _with_quoting(separator, "none" if '"' in sample else "double")
+
+
+def _with_quoting(separator: str, quoting: str) -> Dialect:
+    return Dialect(separator, "" if quoting == "none" else '"', "\\" if quoting == "backslash" else "")
+
+
+def _telling_lines(text: TextSource) -> str:
+    """The first lines, and then those that hold a quote: no others can tell quoting from stray quotes."""
+    with text.preview() as preview:
+        lines = text.lines(preview)
+        return _some(islice(lines, 100)) + _some(line for line in lines if '"' in line)
+
+
+def _some(lines: Iterable[str]) -> str:
+    taken, size = [], 0
+    for line in lines:
+        if len(line) > _SAMPLE_CHARACTERS:
+            line = re.sub(r"[^,;|\t\"'\\\n]{20,}", "x", line)  # the shape of a long row is all that matters
+        if len(line) <= 4 * _SAMPLE_CHARACTERS:
+            taken.append(line)
+        size += len(line)
+        if size >= _SAMPLE_CHARACTERS and len(taken) >= 5:
+            break
+    return "".join(taken)
+
+
+def _explain(error: csv.Error) -> str:
+    if "field limit" in str(error):
+        return (
+            f"a cell is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters. "
+            "Shorten it, or close the quote that opens it."
+        )
+    return (
+        "a quote opens a cell and does not close at the cell's end. Close it, and double any quote inside the cell; "
+        "or set data.quoting=none if quotes in this file are ordinary text."
+    )

@@ -1,0 +1,50 @@
+"""Spreadsheets."""
+
+from collections.abc import Collection
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from msdf.config.schema import DataConfig
+from msdf.data.cells import cell_text
+from msdf.data.readers.byte_sources import ByteSource
+from msdf.data.readers.grids import Grid
+from msdf.data.readers.headers import find_header
+from msdf.data.table import SAMPLE_ROWS, Table
+from msdf.data.wording import listing
+from msdf.errors import UserError, first_line, nearest
+
+
+def read_workbook(source: ByteSource, config: DataConfig, expected: Collection[str]) -> Table:
+    try:
+        with source.open_seekable() as stream:
+            sheet, notes = _choose_sheet(CalamineWorkbook.from_filelike(stream), source.name, config.sheet)
+            rows = [[cell_text(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
+    except CalamineError as error:
+        raise UserError(
+            f"{source.name} is not a workbook that can be opened ({first_line(error)}). "
+            "If it is an archive, unpack it; otherwise save it again as xlsx or CSV, without a password."
+        ) from None
+    first_rows = rows[:SAMPLE_ROWS]
+    return Grid(source.name, first_rows, find_header(first_rows, config.header, expected), None).table(rows, notes)
+
+
+def _choose_sheet(workbook: CalamineWorkbook, name: str, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
+    if wanted is not None:
+        if wanted not in workbook.sheet_names:
+            raise UserError(
+                f"data.sheet: {name} has no sheet '{wanted}', only {listing(workbook.sheet_names)}."
+                + nearest(wanted, workbook.sheet_names)
+            )
+        return workbook.get_sheet_by_name(wanted), []
+    sheets = [
+        workbook.get_sheet_by_name(about.name)
+        for about in workbook.sheets_metadata
+        if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
+    ]
+    sheets = [sheet for sheet in sheets if sheet.height]
+    if not sheets:
+        raise UserError(f"{name} has no visible sheet with rows in it.")
+    longest = max(sheets, key=lambda sheet: sheet.height)
+    others = listing(sheet.name for sheet in sheets if sheet is not longest)
+    note = f"Read the longest sheet of {name}, '{longest.name}', and not {others}; set data.sheet for another."
+    return longest, [note] if others else []

@@ -1,0 +1,99 @@
+"""A table's selected columns, read to the end."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from msdf.data.limits import MAX_CLASSES, MAX_TEXT_CHARACTERS
+from msdf.data.table import Chunk, Selection, Table
+from msdf.data.wording import listing
+from msdf.errors import UserError
+
+MISSING = -1
+
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
+_SPACE = pa.scalar(" ", pa.large_string())
+
+
+@dataclass(frozen=True)
+class Rows:
+    name: str
+    texts: pa.ChunkedArray
+    codes: np.ndarray  # indices into `values`, or MISSING
+    values: list[str]  # the labels as the file has them
+    groups: pa.ChunkedArray | None
+    text_columns: list[str]
+    label_column: str | None
+    class_names: list[str] | None
+    notes: list[str]
+
+
+def text_chunks(table: Table, selection: Selection) -> Iterator[tuple[pa.Array, Chunk]]:
+    """Each chunk with its texts. Training and prediction both come through here, so they see the same bytes."""
+    rows_before = 0
+    for chunk in table.chunks(selection):
+        texts, *others = [pc.utf8_trim_whitespace(chunk[position]) for position in selection.text]
+        for other in others:
+            texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(texts, other, _SPACE))
+        if b"\r" in texts.buffers()[2].to_pybytes():  # far cheaper than the replacement, which is seldom needed
+            texts = pc.replace_substring_regex(texts, "\r\n?", "\n")
+        _refuse_long_texts(texts, table.name, rows_before)
+        rows_before += len(texts)
+        yield texts, chunk
+
+
+def read_rows(table: Table, selection: Selection) -> Rows:
+    texts, groups, codes = [], [], [np.empty(0, np.int32)]
+    values: dict[str, int] = {}
+    label_column = None if selection.label is None else table.columns[selection.label]
+    for chunk_texts, chunk in text_chunks(table, selection):
+        texts.append(chunk_texts)
+        if selection.group is not None:
+            groups.append(pc.utf8_trim_whitespace(chunk[selection.group]))
+        if selection.label is None:
+            codes.append(np.full(len(chunk_texts), MISSING, np.int32))
+            continue
+        codes.append(_label_codes(chunk[selection.label], values))
+        if len(values) > MAX_CLASSES:
+            raise UserError(
+                f"Column '{label_column}' of {table.name} has more than the limit of {MAX_CLASSES:,} classes: "
+                f"{listing(values, 3)}. If these are not the labels, set data.label; otherwise merge rare classes."
+            )
+    return Rows(
+        name=table.name,
+        texts=pa.chunked_array(texts, pa.large_string()),
+        codes=np.concatenate(codes),
+        values=list(values),
+        groups=None if selection.group is None else pa.chunked_array(groups, pa.large_string()),
+        text_columns=[table.columns[position] for position in selection.text],
+        label_column=label_column,
+        class_names=table.class_names.get(label_column or ""),
+        notes=table.notes,
+    )
+
+
+def clean_label(cell: str) -> str:
+    label = " ".join(cell.split())
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(label)) else label
+
+
+def _label_codes(cells: pa.Array, values: dict[str, int]) -> np.ndarray:
+    encoded = cells.dictionary_encode()
+    labels = map(clean_label, encoded.dictionary.to_pylist())
+    codes = [values.setdefault(label, len(values)) if label else MISSING for label in labels]
+    return np.array(codes, np.int32)[encoded.indices.to_numpy()]
+
+
+def _refuse_long_texts(texts: pa.Array, name: str, rows_before: int) -> None:
+    if texts.nbytes <= MAX_TEXT_CHARACTERS or pc.max(pc.binary_length(texts)).as_py() <= MAX_TEXT_CHARACTERS:
+        return
+    lengths = pc.utf8_length(texts).to_numpy()
+    if lengths.max() > MAX_TEXT_CHARACTERS:
+        raise UserError(
+            f"{name}, data row {rows_before + lengths.argmax() + 1:,}, has a text of {lengths.max():,} characters, "
+            f"over the limit of {MAX_TEXT_CHARACTERS:,}. Shorten it: a model reads only its first few hundred words."
+        )

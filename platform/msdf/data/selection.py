@@ -1,0 +1,68 @@
+"""The columns to read from each kind of file."""
+
+from collections.abc import Sequence
+
+from msdf.config.schema import DataConfig
+from msdf.data.column_kinds import filled
+from msdf.data.columns import (
+    describe_columns,
+    find_column,
+    obvious_label,
+    require_column,
+    text_columns,
+    trained_column,
+    trained_text_columns,
+)
+from msdf.data.table import Selection, Table
+from msdf.errors import UserError
+
+
+def select_labelled(
+    table: Table, config: DataConfig, trained_text: Sequence[str] = (), trained_label: str | None = None
+) -> Selection:
+    """For a file that must have labels: the train file, or one to evaluate a model on."""
+    _refuse_empty(table)
+    if len(table.columns) < 2:
+        raise UserError(
+            f"{table.name} has one column, and a text and a label need two. {describe_columns(table)} "
+            "If it has more, set data.separator, and put double quotes around texts that hold the separator."
+        )
+    label = require_column(table, config.label, "data.label") if config.label else None
+    group = require_column(table, config.group, "data.group") if config.group else None
+    text = text_columns(table, config.text, trained_text, [label, group])
+    if label is None and trained_label and (same := trained_column(table, trained_label)) not in text:
+        label = same
+    if label is None:
+        label = obvious_label(table, [*text, group])
+    if label is None:
+        raise UserError(f"{table.name} has no column of labels. {describe_columns(table)} Add one, or set data.label.")
+    if label in text or label == group:
+        other = "data.text" if label in text else "data.group"
+        raise UserError(f"data.label and {other} are both column '{table.columns[label]}'. Change one of them.")
+    return Selection(text, label, group)
+
+
+def select_like_train(table: Table, config: DataConfig, train_text: Sequence[str], train_label: str) -> Selection:
+    """For a validation or test file, which may be laid out otherwise than the train file and may have no labels."""
+    _refuse_empty(table)
+    fits = config.text and all(find_column(table, setting) is not None for setting in config.text)
+    # The train file's own columns come first, as they will when the model predicts this file.
+    text = trained_text_columns(table, train_text) if table.has_header else None
+    text = text or text_columns(table, config.text if fits else None, train_text, [])
+    known = [trained_column(table, train_label), find_column(table, config.label) if config.label else None]
+    label = next((position for position in known if position is not None and position not in text), None)
+    group = find_column(table, config.group) if config.group else None
+    if label is None:
+        # Under a header, a column with another name is more likely an id than the label.
+        label = obvious_label(table, [*text, group], by_name_only=table.has_header and not train_label.isdecimal())
+    return Selection(text, label, group)
+
+
+def select_texts(table: Table, config: DataConfig, trained_text: Sequence[str]) -> Selection:
+    label = find_column(table, config.label) if config.label and len(table.columns) > 1 else None
+    return Selection(text_columns(table, config.text, trained_text, [label]))
+
+
+def _refuse_empty(table: Table) -> None:
+    if not any(map(filled, table.sample)):
+        raise UserError(f"{table.name} has no data rows. Check that it is the right file, and was saved whole.")

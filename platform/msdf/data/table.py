@@ -1,0 +1,36 @@
+"""What a source of any format looks like once it is open."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+SAMPLE_ROWS = 1000
+CHUNK_ROWS = 4096
+
+Chunk = dict[int, pa.Array]
+"""Some rows' cells, by column position: large_string, with "" for a missing cell."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The positions of the columns in use."""
+
+    text: tuple[int, ...]
+    label: int | None = None
+    group: int | None = None
+
+    @property
+    def positions(self) -> list[int]:
+        return sorted({*self.text, *(position for position in (self.label, self.group) if position is not None)})
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # for messages
+    columns: list[str]  # a column without a name goes by its position
+    has_header: bool
+    sample: list[list[str]]  # the first cells of each column
+    chunks: Callable[[Selection], Iterator[Chunk]]  # call it once: the source may be a pipe
+    notes: list[str] = field(default_factory=list)  # complete only when the chunks are used up
+    class_names: dict[str, list[str]] = field(default_factory=dict)  # by column, from a ClassLabel feature
