@@ -1,0 +1,103 @@
+"""A study's result in one sentence, for the top of the report and for the terminal."""
+
+from msdf.analysis.floor import FLOOR_NAME
+from msdf.analysis.outcome import outcome_of, search_trials
+from msdf.analysis.verdicts import Judged, study_metric
+from msdf.analysis.wording import count, gap, level, listed, number, one_line, scored, span
+from msdf.metrics import merit
+from msdf.study.view import StudyView
+
+MOST_NAMED = 3
+
+
+def finding(view: StudyView, variants: list[Judged]) -> str:
+    """`variants` is what `judge` returned: empty unless the study is an ablation."""
+    sentence = _of_ablation(view, variants) if view.kind == "ablate" else _of_search(view)
+    if sentence is None:
+        sentence = _without_result(view)
+    elif view.status != "finished":
+        sentence = f"{'so far' if view.status == 'running' else 'in this unfinished study'}, {sentence}"
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _without_result(view: StudyView) -> str:
+    failed = sum(trial.state == "failed" for trial in view.trials)
+    if view.kind == "ablate" and view.job.ablation.split not in view.rows:
+        return f"there is no result: the data has no labelled {view.job.ablation.split} split"
+    if view.status == "running":
+        return "no trial has finished yet" + (f", and {failed:,} failed" if failed else "")
+    if failed and failed == len(view.trials):
+        return f"there is no result: {'the only trial' if failed == 1 else f'all {failed:,} trials'} failed"
+    return "there is no result: no trial finished"
+
+
+def _of_search(view: StudyView) -> str | None:
+    outcome, metric = outcome_of(view), study_metric(view)
+    if outcome is None:
+        return None
+    value = outcome.scores[outcome.split][metric]
+    tried = sum(trial.state != "running" for trial in search_trials(view))
+    subject = "the model" if tried <= 1 else f"the best of {tried:,} trials"
+    sentence = f"{subject} scores {scored(metric, value)} on {outcome.split}"
+    if outcome.interval:
+        sentence += f" (95% interval {span(metric, outcome.interval)})"
+    floor = view.floor.get(outcome.split, {}).get(metric)
+    if floor is None:
+        return sentence
+    if number(metric, value) == number(metric, floor):
+        return f"{sentence}, level with {FLOOR_NAME}"
+    side = "ahead of" if merit(metric, value - floor) > 0 else "behind"
+    return f"{sentence}, {gap(metric, value - floor)} {side} {FLOOR_NAME}"
+
+
+def _of_ablation(view: StudyView, variants: list[Judged]) -> str | None:
+    if all(variant["mean"] is None for variant in variants):
+        return None
+    (reference, *others), metric = variants, study_metric(view)
+    if reference["mean"] is None:
+        return f"the reference, {_name(reference)}, has no result, so nothing can be compared with it"
+    standing = f"{scored(metric, reference['mean'])} on {view.job.ablation.split}"
+    finished = [variant for variant in others if variant["mean"] is not None]
+    if not finished:
+        return f"only the reference has a result: {_name(reference)} scores {standing}"
+    tested = [variant for variant in finished if variant["interval"]]
+    if not tested:
+        best = max(finished, key=lambda variant: merit(metric, variant["mean"]))
+        rival = _name(best) if len(finished) == 1 else f"the best of the others, {_name(best)},"
+        scores = f"{_name(reference)} scores {standing} and {rival} {level(metric, best['mean'])}"
+        return f"one seed gives no verdict: {scores}"
+    return _of_verdicts(f"{_name(reference)} ({standing})", tested, len(others) - len(tested), metric)
+
+
+def _of_verdicts(reference: str, tested: list[Judged], untested: int, metric: str) -> str:
+    claims = [claim for verdict in ("better", "worse") if (claim := _claim(tested, verdict, metric))]
+    unclear = [variant for variant in tested if variant["verdict"] == "unclear"]
+    if claims:
+        clauses = [f"against {reference}, {', while '.join(claims)}"]
+        if unclear:
+            clauses.append(
+                f"{_name(unclear[0]) + ' is' if len(unclear) == 1 else f'{len(unclear)} others are'} unclear"
+            )
+    else:
+        least = gap(metric, min(variant["detectable"] for variant in unclear))
+        clauses = [f"no variant differs clearly from {reference}", f"a gap under {least} could not have been found"]
+    if untested:
+        clauses.append(f"{count(untested, 'variant')} {'has' if untested == 1 else 'have'} too few runs to judge")
+    return "; ".join(clauses)
+
+
+def _claim(tested: list[Judged], verdict: str, metric: str) -> str | None:
+    found = sorted((v for v in tested if v["verdict"] == verdict), key=lambda variant: -abs(variant["delta"]))
+    if not found:
+        return None
+    largest = gap(metric, found[0]["delta"])
+    if len(found) == 1:
+        return f"{_name(found[0])} is {verdict} by {largest}"
+    if len(found) > MOST_NAMED:
+        return f"{len(found)} variants are {verdict}, {_name(found[0])} most of all, by {largest}"
+    smallest = number(metric, abs(found[-1]["delta"]))
+    return f"{listed([_name(variant) for variant in found])} are {verdict} by {smallest} to {largest}"
+
+
+def _name(variant: Judged) -> str:
+    return f"“{one_line(variant['name'], 60)}”"
