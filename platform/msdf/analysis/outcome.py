@@ -7,6 +7,8 @@ from msdf.analysis.intervals import score_interval
 from msdf.metrics import Scores, score
 from msdf.study.view import StudyView, Trial
 
+HEADLINE_METRICS = ("accuracy", "macro_f1", "macro_precision", "macro_recall", "auc", "loss")
+
 
 @dataclass(frozen=True)
 class Outcome:

@@ -73,6 +73,17 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def magnitude(value: float | None) -> str:
+    """Three significant digits, as in 0.482 or 14.3 M."""
+    if value is None:
+        return MISSING
+    rounded = float(f"{value:.3g}")
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if rounded >= size:
+            return f"{rounded / size:g} {suffix}"
+    return f"{rounded:g}"
+
+
 def setting(value: Any) -> str:
     """A value as a job file would give it."""
     if value is None or isinstance(value, bool):
