@@ -3,6 +3,7 @@
 import datetime
 import json
 import math
+import unicodedata
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -24,6 +25,11 @@ def cell_text(value: object) -> str:
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
     return str(value)
+
+
+def clean_text(text: str) -> str:
+    """A text as a model is given it: without the differences that come from where it was saved."""
+    return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def string_array(cells: Sequence[str], source: str) -> pa.Array:

@@ -63,9 +63,7 @@ def trained_text_columns(table: Table, trained: Sequence[str]) -> tuple[int, ...
     if not found or len(found) < len(trained):
         return None
     # A position says little in another file: the label may stand there.
-    if not table.has_header and not any(holds_prose(table.sample[at]) for at in found):
-        return tuple(found) if not any(map(holds_prose, table.sample)) and _longest(table) in found else None
-    return tuple(found)
+    return tuple(found) if table.has_header or not all(_could_be_label(table, at) for at in found) else None
 
 
 def trained_column(table: Table, name: str) -> int | None:
@@ -108,8 +106,12 @@ def _text_candidates(table: Table, free: Sequence[int]) -> list[int]:
     return [at for at in varied if mean_length(table.sample[at]) > longest / 2]
 
 
-def _longest(table: Table) -> int:
-    return max(range(len(table.columns)), key=lambda position: mean_length(table.sample[position]))
+def _could_be_label(table: Table, position: int) -> bool:
+    cells = table.sample[position]
+    if mean_length(cells) >= max(map(mean_length, table.sample)):
+        return False
+    too_few_to_repeat = len(cells) < 20 and not holds_prose(cells)
+    return holds_numbers(cells) or holds_categories(cells) or too_few_to_repeat
 
 
 def _named(table: Table, free: Sequence[int], best: str, others: frozenset[str]) -> list[int]:

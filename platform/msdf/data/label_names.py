@@ -20,7 +20,12 @@ def match_names(
 ) -> dict[str, str]:
     """`trained` is a model's own map, which settles what a file with only some of the classes leaves open."""
     if isinstance(setting, Mapping):
-        return {clean_label(label): clean_label(name) for label, name in setting.items()}
+        given = {clean_label(label): clean_label(name) for label, name in setting.items()}
+        if not {*given, *given.values()} & set(labels):
+            raise UserError(
+                f"data.label_names names {listing(given)}, but the labels are {listing(labels)}. Name those."
+            )
+        return given
     names = [clean_label(name) for name in (_read_names(setting) if isinstance(setting, str) else setting)]
     if len(set(names)) < len(names) or not all(names):
         raise UserError(f"data.label_names has an empty or repeated name: {listing(names)}. Give each class its own.")

@@ -1,6 +1,7 @@
-"""From the labels in the files to one list of classes."""
+"""From the labels in a file to classes."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from msdf.data.wording import count, excerpt, listing
 from msdf.errors import UserError
 
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
-_NOT_A_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null"})
+_NOT_A_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "#div/0!", "#value!", "#ref!"})
 _LIST = re.compile(r"""\[\s*(['"].*['"]|[0-9]+)[,\s]+(['"].*['"]|[0-9, ]+)\s*\]""")
 
 
@@ -56,15 +57,15 @@ def own_names(rows: Rows) -> dict[str, str]:
 
 
 def label_rows(rows: Rows, names: Mapping[str, str], known: Collection[str], notes: list[str]) -> Labelling:
-    """Apply the names, and give labels that differ only in case one spelling: a known one, or else the commonest."""
+    """Apply the names. Labels that differ only in case or width take a known spelling, or else the commonest."""
     real = set(real_values(rows))
     _refuse_several_labels(rows.name, real, {*known, *names})
     named = Labelling(rows, [names.get(value, value) if value in real else None for value in rows.values])
     exact = {*known, *names.values()}
     spelling: dict[str, str] = {}
     for label in (*known, *names.values(), *(label for label, _ in named.counts().most_common())):
-        spelling.setdefault(_caseless(label), label)
-    classes = [name if name is None or name in exact else spelling[_caseless(name)] for name in named.classes]
+        spelling.setdefault(_plain_form(label), label)
+    classes = [name if name is None or name in exact else spelling[_plain_form(name)] for name in named.classes]
     if changed := [f"'{old}' as '{new}'" for old, new in zip(named.classes, classes, strict=True) if old != new]:
         notes.append(f"In {rows.name}, read the label {', '.join(changed[:8])}{' and more' * (len(changed) > 8)}.")
     return Labelling(rows, classes)
@@ -110,7 +111,8 @@ def check_classes(counts: Counter[str], rows: Rows) -> None:
         )
 
 
-def _caseless(label: str) -> str:
+def _plain_form(label: str) -> str:
+    label = unicodedata.normalize("NFKC", label)
     return label.casefold() if len(label) > 1 else label  # 'a' and 'A' may well be two codes
 
 

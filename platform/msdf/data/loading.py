@@ -6,13 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from msdf.config.schema import DataConfig
 from msdf.data.corpus import Corpus, DataReport, Split
 from msdf.data.in_memory import save_table
-from msdf.data.label_names import match_names
-from msdf.data.labels import Labelling, check_classes, label_rows, own_names, real_values, sort_labels, unseen_labels
+from msdf.data.label_schemes import find_names, label_files, note_unseen
+from msdf.data.labels import Labelling, label_rows, sort_labels
 from msdf.data.portions import (
     Account,
     Portion,
@@ -26,7 +25,6 @@ from msdf.data.portions import (
 from msdf.data.rows import MISSING, Rows, read_rows
 from msdf.data.selection import select_labelled, select_like_train
 from msdf.data.sources import find_source, find_sources
-from msdf.data.wording import count, listing
 from msdf.errors import UserError
 
 __all__ = ["load_corpus", "load_labelled", "save_table"]
@@ -36,8 +34,8 @@ def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}
     """Read, check and split the data. `tables` holds in-memory data by split, and wins over the paths."""
     account = Account()
     files = _read_files(config, tables, account)
-    names = _label_names(files["train"], config, {}, account)
-    labellings, labels = _label_files(files, names, account)
+    names = find_names(files["train"], config, {}, account)
+    labellings, labels = label_files(files, names, account)
     texts, portions = _usable_rows(labellings, labels, account)
     portions = drop_overlap(portions, config, account)
     _check_trained_classes(portions["train"], labels)
@@ -70,13 +68,13 @@ def load_labelled(
     table = find_source(source or "-", config).open(config, [*trained_columns, trained_label or ""])
     rows = read_rows(table, select_labelled(table, config, trained_columns, trained_label))
     account = Account(list(rows.notes))
-    names = _label_names(rows, config, trained_names, account, labels)
+    names = find_names(rows, config, trained_names, account, labels)
     labelling = label_rows(rows, names, labels, account.notes)
     if not labelling.counts():
         raise UserError(
             f"Column '{rows.label_column}' of {rows.name} has no labels. Use `msdf predict` for such a file."
         )
-    every = [*labels, *_note_unseen(labelling, labels, names, "the model", account)]
+    every = [*labels, *note_unseen(labelling, labels, names, "the model", account)]
     indices = labelling.indices(every)
     labelled = indices != MISSING
     account.drop("no label", (~labelled).sum())
@@ -94,60 +92,6 @@ def _read_files(config: DataConfig, tables: Mapping[str, object], account: Accou
         files[role] = read_rows(table, select_like_train(table, config, train.text_columns, label))
     account.notes.extend(note for rows in files.values() for note in rows.notes)
     return files
-
-
-def _label_names(
-    rows: Rows, config: DataConfig, trained: Mapping[str, str], account: Account, known: Sequence[str] = ()
-) -> dict[str, str]:
-    values = real_values(rows)
-    if not config.label_names or not values:
-        named = own_names(rows)
-        if known and not set(named.values()) & set(known):  # the model knows other names, or none
-            named = {} if set(values) <= set(known) else dict(trained)
-        return named
-    names = match_names(config.label_names, values, trained)
-    if names and not isinstance(config.label_names, Mapping):
-        account.notes.append(f"Named the labels in order: {listing(f'{raw} = {name}' for raw, name in names.items())}.")
-    return names
-
-
-def _label_files(
-    files: Mapping[str, Rows], names: Mapping[str, str], account: Account
-) -> tuple[dict[str, Labelling], list[str]]:
-    train = files["train"]
-    labellings = {"train": label_rows(train, names, (), account.notes)}
-    counts = labellings["train"].counts(pc.binary_length(train.texts).to_numpy() > 0)
-    check_classes(counts, train)
-    labels = list(counts)
-    for role, rows in list(files.items())[1:]:
-        # A split with names of its own may number its classes otherwise.
-        its_names = own_names(rows) if rows.class_names not in (None, train.class_names) else names
-        labelling = label_rows(rows, its_names, labels, account.notes)
-        if rows.values == ["-1"] and "-1" not in train.values:
-            labelling = Labelling(rows, [None])
-        if not labelling.counts():
-            if role != "test":
-                raise UserError(
-                    f"{rows.name} has no labels, and validation needs them. Add column '{train.label_column}'."
-                )
-            account.notes.append(f"{rows.name} has no labels: it will be predicted, and not scored.")
-        labels += [
-            new for new in _note_unseen(labelling, list(counts), names, train.name, account) if new not in labels
-        ]
-        labellings[role] = labelling
-    return labellings, sort_labels(labels)
-
-
-def _note_unseen(
-    labelling: Labelling, known: Sequence[str], names: Mapping[str, str], where: str, account: Account
-) -> list[str]:
-    if unseen := unseen_labels(labelling, known, names, where):
-        counts = labelling.counts()
-        account.notes.append(
-            f"The label {listing(unseen)} is in {labelling.rows.name} and not in {where}: "
-            f"its {count(sum(counts[label] for label in unseen), 'row')} will count as mistakes."
-        )
-    return unseen
 
 
 def _usable_rows(

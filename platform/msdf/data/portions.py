@@ -129,7 +129,7 @@ def note_repeats(train: Portion, account: Account) -> None:
     """Repeats stay: how often a text occurs, and how people disagree on it, is part of the data."""
     assert train.labels is not None
     times = np.bincount(train.text_ids)
-    if repeats := len(train) - np.count_nonzero(times):
+    if repeats := len(train) - int(np.count_nonzero(times)):
         any_label = np.zeros(len(times), np.int64)
         any_label[train.text_ids] = train.labels
         disputed = len(np.unique(train.text_ids[any_label[train.text_ids] != train.labels]))

@@ -1,6 +1,7 @@
 """A table's selected columns, read to the end."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from msdf.data.cells import cell_text, clean_text, string_array
 from msdf.data.limits import MAX_CLASSES, MAX_TEXT_CHARACTERS
 from msdf.data.table import Chunk, Selection, Table
 from msdf.data.wording import listing
@@ -15,7 +17,7 @@ from msdf.errors import UserError
 
 MISSING = -1
 
-_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+\.0+|-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as 1.0 or 1.00e+00
 _SPACE = pa.scalar(" ", pa.large_string())
 
 
@@ -39,8 +41,9 @@ def text_chunks(table: Table, selection: Selection) -> Iterator[tuple[pa.Array, 
         texts, *others = [pc.utf8_trim_whitespace(chunk[position]) for position in selection.text]
         for other in others:
             texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(texts, other, _SPACE))
-        if b"\r" in texts.buffers()[2].to_pybytes():  # far cheaper than the replacement, which is seldom needed
-            texts = pc.replace_substring_regex(texts, "\r\n?", "\n")
+        whole = texts.buffers()[2].to_pybytes().decode(errors="replace")
+        if "\r" in whole or not unicodedata.is_normalized("NFC", whole):  # seldom: most chunks stay in Arrow
+            texts = string_array([clean_text(text) for text in texts.to_pylist()], table.name)
         _refuse_long_texts(texts, table.name, rows_before)
         rows_before += len(texts)
         yield texts, chunk
@@ -77,8 +80,8 @@ def read_rows(table: Table, selection: Selection) -> Rows:
 
 
 def clean_label(cell: str) -> str:
-    label = " ".join(cell.split())
-    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(label)) else label
+    label = " ".join(clean_text(cell).split())
+    return cell_text(float(label)) if _WHOLE_NUMBER.fullmatch(label) else label
 
 
 def _label_codes(cells: pa.Array, values: dict[str, int]) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from msdf.config.schema import DataConfig
-from msdf.data.column_kinds import filled
+from msdf.data.column_kinds import LABEL_NAMES, filled, name_key
 from msdf.data.columns import (
     describe_columns,
     find_column,
@@ -53,14 +53,23 @@ def select_like_train(table: Table, config: DataConfig, train_text: Sequence[str
     label = next((position for position in known if position is not None and position not in text), None)
     group = find_column(table, config.group) if config.group else None
     if label is None:
-        # Under a header, a column with another name is more likely an id than the label.
-        label = obvious_label(table, [*text, group], by_name_only=table.has_header and not train_label.isdecimal())
+        # Where both files name their columns, one with an unknown name is more likely an id than the label.
+        by_name_only = table.has_header and not train_label.isdecimal()
+        label = obvious_label(table, [*text, group, *_id_columns(table)], by_name_only)
     return Selection(text, label, group)
 
 
 def select_texts(table: Table, config: DataConfig, trained_text: Sequence[str]) -> Selection:
     label = find_column(table, config.label) if config.label and len(table.columns) > 1 else None
     return Selection(text_columns(table, config.text, trained_text, [label]))
+
+
+def _id_columns(table: Table) -> list[int]:
+    return [
+        position
+        for position, (name, cells) in enumerate(zip(map(name_key, table.columns), table.sample, strict=True))
+        if name == "id" or (name not in LABEL_NAMES and len(set(cells)) == len(cells) >= 20)
+    ]
 
 
 def _refuse_empty(table: Table) -> None:

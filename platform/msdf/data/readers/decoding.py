@@ -61,7 +61,10 @@ def decode(source: ByteSource, encoding: str | None) -> TextSource:
         return TextSource(source, encoding, [])
     with source.preview() as stream:
         sample = _telling_bytes(stream)
-    found = chardet.detect(sample, prefer_superset=not sample.isascii(), compat_names=False)["encoding"]
+    # ISO-8859-15 is rare, and is taken for the very common Latin-1.
+    found = chardet.detect(
+        sample, prefer_superset=not sample.isascii(), compat_names=False, exclude_encodings=["iso8859-15"]
+    )["encoding"]
     if found is None:
         raise UserError(
             f"{source.name} is not text, Parquet or a workbook. Save it as CSV, JSON, Parquet or xlsx; "

@@ -8,7 +8,7 @@ from itertools import islice
 from msdf.config.schema import DataConfig
 from msdf.data.column_kinds import filled, holds_categories, holds_numbers
 from msdf.data.readers.decoding import TextSource
-from msdf.data.readers.dialects import Dialect, find_dialect
+from msdf.data.readers.dialects import Dialect, find_dialect, with_quoting
 from msdf.data.readers.grids import Grid
 from msdf.data.readers.headers import Row, column, find_header, known_names
 from msdf.data.table import SAMPLE_ROWS, Table
@@ -20,11 +20,18 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 def read_delimited(text: TextSource, config: DataConfig, expected: Collection[str]) -> Table:
     notes = list(text.notes)
     named_as_table = text.source.suffix in TABLE_SUFFIXES
-    dialect = find_dialect(text, config) or Dialect("")
+    dialect = find_dialect(text, config)
+    if dialect is None and named_as_table:
+        raise UserError(
+            f"{text.name} can be divided into columns in more than one way. "
+            "Set data.separator, to none if each line is one text."
+        )
+    dialect = dialect or Dialect("")
     grid = _grid(text, dialect, config, expected)
     if grid.width < 2 or not (config.separator or config.header or _has_columns(grid, named_as_table, expected)):
-        quoted = named_as_table or config.quoting or (grid.header is not None and grid.width == 1)
-        dialect = Dialect("", dialect.quote, dialect.escape) if quoted else Dialect("")
+        # One column of a CSV file is quoted; lines of text are not.
+        is_csv = config.separator is None and (named_as_table or (grid.header is not None and grid.width == 1))
+        dialect = with_quoting("", config.quoting or ("double" if is_csv else "none"))
         grid = _grid(text, dialect, config, expected)
         if config.separator is None:
             _refuse_unknown_separator(grid)
@@ -38,7 +45,7 @@ def read_delimited(text: TextSource, config: DataConfig, expected: Collection[st
 def _grid(text: TextSource, dialect: Dialect, config: DataConfig, expected: Collection[str]) -> Grid:
     with text.preview() as preview:
         rows = list(islice(dialect.parse(text.lines(preview), text.name, strict=False), SAMPLE_ROWS))
-    return Grid(text.name, rows, find_header(rows, config.header, expected), dialect.separator)
+    return Grid(text.name, rows, find_header(rows, config.header, expected), dialect.separator + " " * dialect.padded)
 
 
 def _rows(text: TextSource, dialect: Dialect) -> Iterator[Row]:
@@ -53,22 +60,22 @@ def _has_columns(grid: Grid, named_as_table: bool, expected: Collection[str]) ->
         return True
     rows = [list(row) for row in dict.fromkeys(map(tuple, grid.body))]
     divided = [row for row in rows if len(row) > 1]
-    spaced = sum(row[1].startswith(" ") for row in divided) > len(divided) / 2  # as punctuation is
-    if header and known_names(header, expected) and not header[1].startswith(" "):
+    spaced = grid.separator in (", ", "; ") or sum(row[1].startswith(" ") for row in divided) > len(divided) / 2
+    if header and known_names(header, expected) and not (spaced or header[1].startswith(" ")):
         return True
     if not divided or len(divided) < min(0.8 * len(rows), max(len(rows) - 1, 2)):
         return False
     regular = Counter(map(len, divided)).most_common(1)[0][1] >= 0.8 * len(divided)
-    if grid.separator == "\t" or (regular and not spaced and (header or named_as_table)):
+    if grid.separator == "\t" or (regular and not spaced and (header or (named_as_table and len(rows) >= 5))):
         return True
     # Texts that spill over leave only the first column in its place.
     columns = [filled(column(divided, position)) for position in range(grid.width if regular else 1)]
-    return any(_holds_codes(cells, spaced) for cells in columns)
+    return (len(rows) > 1 or named_as_table) and any(_holds_codes(cells, spaced) for cells in columns)
 
 
 def _holds_codes(cells: list[str], spaced: bool) -> bool:
     """Labels, numbers or ids, as opposed to the first or last words of sentences."""
-    if len(cells) < 2:
+    if not cells:
         return False
     if spaced:
         single_words = all(len(cell.split()) == 1 for cell in cells)

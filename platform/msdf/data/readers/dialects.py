@@ -17,8 +17,9 @@ _SEPARATORS = [",", "\t", ";", "|"]
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
 _NEVER_IN_TEXT = "\uffff"  # the csv module wants a delimiter even for one column
 _SAMPLE_CHARACTERS = 24_000
-# CleverCSV would try these as quotes or escapes, which in prose they never are.
 _FALSE_LEADS = re.compile(r"[~`/@\x00\x80-\U0010ffff]")
+_ESCAPED_QUOTE = re.compile(r'\\"[^",;|\t\n]')
+_PADDED_QUOTE = re.compile(r'([,;]) +"')
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Dialect:
     separator: str  # "" for one column
     quote: str = ""
     escape: str = ""
+    padded: bool = False  # a space follows each separator
 
     def parse(self, lines: Iterable[str], name: str, strict: bool = True) -> Iterator[list[str]]:
         if not self.quote:
@@ -39,6 +41,7 @@ class Dialect:
             delimiter=self.separator or _NEVER_IN_TEXT,
             quotechar=self.quote,
             escapechar=self.escape or None,
+            skipinitialspace=self.padded,
             strict=strict,
         )
         last_good_line = 0
@@ -56,23 +59,41 @@ def find_dialect(text: TextSource, config: DataConfig) -> Dialect | None:
     if given is not None and len(given) > 1:
         return Dialect(given)
     if given is not None and (config.quoting or not given):
-        return _with_quoting(given, config.quoting or "none")
+        return with_quoting(given, config.quoting or "none")
     sample = _telling_lines(text)
-    masked = _FALSE_LEADS.sub(lambda match: given if match[0] == given else "x", sample)
-    found = clevercsv.Detector().detect(masked, [given] if given else _SEPARATORS) if sample.strip() else None
+    if not sample.strip():
+        return Dialect("")
+    padded = _has_padded_quotes(sample)
+    candidates = ["\t"] if text.source.suffix == ".tsv" and "\t" in sample else _SEPARATORS
+    found = clevercsv.Detector().detect(_masked(sample, given, padded), [given] if given else candidates)
     if found is None:
-        return _with_quoting(given, "double") if given else None
+        return with_quoting(given, "double") if given else None
     separator = given or found.delimiter or ""
     if config.quoting:
-        return _with_quoting(separator, config.quoting)
+        return with_quoting(separator, config.quoting)
     if found.quotechar:
-        return Dialect(separator, found.quotechar, found.escapechar or "")
+        return Dialect(separator, found.quotechar, found.escapechar or "", padded and separator in (",", ";"))
     # A pipe may bring its first quote after the preview.
-    return _with_quoting(separator, "none" if '"' in sample else "double")
+    return with_quoting(separator, "none" if '"' in sample else "double")
 
 
-def _with_quoting(separator: str, quoting: str) -> Dialect:
+def with_quoting(separator: str, quoting: str) -> Dialect:
     return Dialect(separator, "" if quoting == "none" else '"', "\\" if quoting == "backslash" else "")
+
+
+def _has_padded_quotes(sample: str) -> bool:
+    """As in a typed file: `label, "text"`."""
+    first = re.search(r".*[,;].*", sample)
+    return bool(first and not re.search(r"[,;]\S", re.sub('".*"', "x", first[0])) and _PADDED_QUOTE.search(sample))
+
+
+def _masked(sample: str, separator: str | None, padded: bool) -> str:
+    """The sample without what CleverCSV would mistake for quotes or escapes, or would fail to see as quotes."""
+    if not _ESCAPED_QUOTE.search(sample):
+        sample = sample.replace("\\", "x")
+    if padded:
+        sample = _PADDED_QUOTE.sub(r'\1"', sample)
+    return _FALSE_LEADS.sub(lambda match: match[0] if match[0] == separator else "x", sample)
 
 
 def _telling_lines(text: TextSource) -> str:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from msdf.data.cells import string_array
 from msdf.data.column_kinds import filled
-from msdf.data.readers.headers import Row, column, extent
+from msdf.data.readers.headers import MOST_TITLE_ROWS, Row, column, extent
 from msdf.data.table import CHUNK_ROWS, Chunk, Selection, Table
 from msdf.data.wording import count, excerpt
 from msdf.errors import UserError
@@ -26,7 +26,12 @@ class Grid:
 
     @property
     def start(self) -> int:
-        return 0 if self.header_index is None else self.header_index + 1
+        if self.header_index is not None:
+            return self.header_index + 1
+        # Without a header, only a blank row sets a title apart from rows that lack a cell.
+        sizes = [len(filled(row)) for row in self.first_rows[:MOST_TITLE_ROWS]]
+        first_full = next((index for index, size in enumerate(sizes) if size > 1), 0)
+        return first_full if first_full and not sizes[first_full - 1] else 0
 
     @property
     def body(self) -> list[Row]:
@@ -48,8 +53,8 @@ class Grid:
         """`rows` are all of the grid's rows, from its very first."""
         names, body = [*(self.header or []), *[""] * self.width][: self.width], self.body
         said = list(notes)
-        if titles := sum(bool(filled(row)) for row in self.first_rows[: self.header_index or 0]):
-            said.append(f"Skipped {count(titles, 'row')} above the header of {self.name}.")
+        if titles := sum(bool(filled(row)) for row in self.first_rows[: self.start] if row is not self.header):
+            said.append(f"Skipped {count(titles, 'row')} above the table in {self.name}.")
         return Table(
             name=self.name,
             columns=[name.strip() or str(position) for position, name in enumerate(names)],

@@ -16,7 +16,7 @@ from msdf.data.column_kinds import (
 
 Row = list[str]
 
-_MOST_TITLE_ROWS = 20
+MOST_TITLE_ROWS = 20
 
 
 def find_header(rows: Sequence[Row], header: bool | None, expected: Collection[str]) -> int | None:
@@ -52,7 +52,7 @@ def _keys(names: Collection[str]) -> set[str]:
 
 def _by_names(rows: Sequence[Row], asked: set[str]) -> int | None:
     only_titles_above = True
-    for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+    for index, row in enumerate(rows[:MOST_TITLE_ROWS]):
         if extent(row) < 2:
             continue
         if known_names(row, asked) >= 2 or (only_titles_above and _is_numbered(row)):
@@ -98,7 +98,7 @@ def _lone_name(rows: Sequence[Row], asked: set[str]) -> int | None:
 
 def _first_full_row(rows: Sequence[Row]) -> int | None:
     usual = median_low(map(extent, rows))
-    full = (i for i, row in enumerate(rows[:_MOST_TITLE_ROWS]) if len(filled(row)) >= 2 and extent(row) >= usual)
+    full = (i for i, row in enumerate(rows[:MOST_TITLE_ROWS]) if len(filled(row)) >= 2 and extent(row) >= usual)
     return next(full, None) if usual >= 2 else None
 
 

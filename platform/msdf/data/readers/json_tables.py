@@ -58,6 +58,8 @@ def _row(value: Any) -> list[str]:
 
 def _unwrapped(document: dict[str, Any], name: str) -> list[Any] | None:
     """The records inside a file that is one object, or None if that object is itself the only record."""
+    if isinstance(document.get("text"), str):
+        return None
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [dict(zip(map(str, document["columns"]), _row(row), strict=False)) for row in document["data"]]
     lists = [key for key, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)]

@@ -35,9 +35,9 @@ def _choose_sheet(workbook: CalamineWorkbook, name: str, wanted: str | None) -> 
                 f"data.sheet: {name} has no sheet '{wanted}', only {listing(workbook.sheet_names)}."
                 + nearest(wanted, workbook.sheet_names)
             )
-        return workbook.get_sheet_by_name(wanted), []
+        return workbook.get_sheet_by_name(wanted, load_merged_cells=False), []
     sheets = [
-        workbook.get_sheet_by_name(about.name)
+        workbook.get_sheet_by_name(about.name, load_merged_cells=False)
         for about in workbook.sheets_metadata
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
     ]
