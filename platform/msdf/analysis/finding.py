@@ -90,13 +90,12 @@ def _claim(tested: list[Judged], verdict: str, metric: str) -> str | None:
     found = sorted((v for v in tested if v["verdict"] == verdict), key=lambda variant: -abs(variant["delta"]))
     if not found:
         return None
-    largest = gap(metric, found[0]["delta"])
-    if len(found) == 1:
-        return f"{_name(found[0])} is {verdict} by {largest}"
     if len(found) > MOST_NAMED:
-        return f"{len(found)} variants are {verdict}, {_name(found[0])} most of all, by {largest}"
-    smallest = number(metric, abs(found[-1]["delta"]))
-    return f"{listed([_name(variant) for variant in found])} are {verdict} by {smallest} to {largest}"
+        return (
+            f"{len(found)} variants are {verdict}, {_name(found[0])} most of all, by {gap(metric, found[0]['delta'])}"
+        )
+    gaps = [*(number(metric, abs(variant["delta"])) for variant in found[:-1]), gap(metric, found[-1]["delta"])]
+    return f"{listed([_name(variant) for variant in found])} {'are' if found[1:] else 'is'} {verdict} by {listed(gaps)}"
 
 
 def _name(variant: Judged) -> str:

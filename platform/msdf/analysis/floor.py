@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # the report reads this module's limits, and should not pay f
 
     from msdf.data.corpus import Corpus
 
-FLOOR_NAME = "TF-IDF with logistic regression"
+FLOOR_NAME, FLOOR_SHORT_NAME = "TF-IDF with logistic regression", "TF-IDF floor"
 MAX_ROWS = 50_000
 MAX_ROWS_TIMES_CLASSES = 10_000_000
 MAX_WEIGHTS = 5_000_000

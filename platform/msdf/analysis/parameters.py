@@ -55,9 +55,11 @@ def varied_parameters(trials: list[Trial], metric: str) -> list[Parameter]:
 
 
 def importance(parameters: list[Parameter], metric: str) -> dict[str, float]:
-    """The share of the variance in the trials' ranks that each parameter explains alone, largest first.
+    """The share of the variance in the trials' ranks that each parameter explains, largest first.
 
     Ranks keep one collapsed trial from deciding everything, and let pruned trials count, as joint last.
+    The strongest parameter's effect is taken out before the next is measured: a sampler that closes in on
+    good values makes parameters move together, and one would otherwise get credit for another.
     """
     merits = {
         trial.number: -np.inf if trial.state == "pruned" else trial.merit(metric)
@@ -66,12 +68,16 @@ def importance(parameters: list[Parameter], metric: str) -> dict[str, float]:
     }
     if len(merits) < FEWEST_TRIALS or len(set(merits.values())) < 2:
         return {}
-    ranks = _ranks(np.array(list(merits.values())))
-    rank_of, total = dict(zip(merits, ranks, strict=True)), ranks.var() * len(ranks)
-    shares = {
-        parameter.key: _explained(np.array([rank_of[t.number] for t in parameter.trials]), _groups(parameter)) / total
-        for parameter in parameters
-    }
+    unexplained = _ranks(np.array(list(merits.values())))
+    total, position = unexplained.var() * len(merits), {number: index for index, number in enumerate(merits)}
+    waiting = {p.key: ([position[trial.number] for trial in p.trials], _groups(p)) for p in parameters}
+    shares = {}
+    while waiting:
+        effects = {key: _effect(unexplained[rows], groups) for key, (rows, groups) in waiting.items()}
+        key = max(effects, key=lambda key: effects[key][0])
+        (rows, _), (squares, shifts) = waiting.pop(key), effects[key]
+        shares[key] = float(squares / total)
+        unexplained[rows] -= shifts
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
@@ -91,11 +97,10 @@ def _groups(parameter: Parameter) -> np.ndarray:
     return np.unique(names, return_inverse=True)[1]
 
 
-def _explained(ranks: np.ndarray, groups: np.ndarray) -> float:
-    """The sum of squares between groups, less what as many groups would explain by chance."""
+def _effect(ranks: np.ndarray, groups: np.ndarray) -> tuple[float, np.ndarray]:
+    """The sum of squares between groups, less what as many groups explain by chance, and each trial's part in it."""
     sizes = np.bincount(groups)
-    if len(sizes) == len(ranks):
-        return 0.0
-    within = np.square(ranks - (np.bincount(groups, ranks) / sizes)[groups]).sum()
-    between = ranks.var() * len(ranks) - within
-    return max(0.0, float(between - (len(sizes) - 1) * within / (len(ranks) - len(sizes))))
+    shifts = (np.bincount(groups, ranks) / sizes)[groups] - ranks.mean()
+    between, spare = np.square(shifts).sum(), len(ranks) - len(sizes)
+    by_chance = (len(sizes) - 1) * (ranks.var() * len(ranks) - between) / spare if spare else between
+    return (between - by_chance, shifts) if between > by_chance else (0.0, np.zeros_like(shifts))

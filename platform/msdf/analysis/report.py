@@ -11,6 +11,7 @@ from msdf.analysis.ablation_page import ablation_page
 from msdf.analysis.ablation_tables import verdict_csv
 from msdf.analysis.finding import finding
 from msdf.analysis.floor import floor_rows
+from msdf.analysis.outcome import search_trials
 from msdf.analysis.plots.canvas import plot_style
 from msdf.analysis.search_page import search_page
 from msdf.analysis.table import latex, markdown
@@ -49,7 +50,7 @@ def _frame(view: StudyView, variants: list[Judged]) -> dict[str, Any]:
         "name": wording.one_line(view.out.absolute().name),
         "metric": study_metric(view),
         "finding": finding(view, variants),
-        "states": Counter(trial.state for trial in view.trials),
+        "states": Counter(trial.state for trial in search_trials(view)),
         "seconds": sum(trial.seconds for trial in view.trials),
         "failures": sorted(failures.items(), key=lambda failure: -len(failure[1])),
         "train_rows": train_rows,

@@ -2,7 +2,7 @@
 
 from statistics import fmean, stdev
 
-from msdf.analysis.floor import FLOOR_NAME
+from msdf.analysis.floor import FLOOR_SHORT_NAME
 from msdf.analysis.outcome import HEADLINE_METRICS, Outcome, ranked, search_trials, value_of
 from msdf.analysis.table import Table
 from msdf.analysis.wording import MISSING, duration, magnitude, mean_and_spread, metric_heading, number, setting
@@ -20,7 +20,7 @@ def score_table(view: StudyView, outcome: Outcome | None) -> Table:
     rows = [
         [name, split, *(number(metric, scores[split].get(metric)) for metric in metrics)]
         for split in (reversed(outcome.scores) if outcome else ["validation"])
-        for name, scores in (models | {FLOOR_NAME: view.floor}).items()
+        for name, scores in (models | {FLOOR_SHORT_NAME: view.floor}).items()
         if split in scores
     ]
     header = ["Model", "Split", *map(metric_heading, metrics)]

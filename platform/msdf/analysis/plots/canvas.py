@@ -13,7 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from msdf.analysis.wording import columns, one_line, setting
+from msdf.analysis.floor import FLOOR_SHORT_NAME
+from msdf.analysis.wording import columns, one_line, scale, setting
 
 INK, MUTED, FAINT, GRID = "#1c2430", "#667085", "#b4bcc8", "#e9ecf1"
 BLUE, ORANGE, GREEN, RED = "#2563b8", "#d9730d", "#16805a", "#c2362f"
@@ -24,7 +25,7 @@ FULL, HALF, THIRD = 9.6, 4.65, 3.05
 COLUMN_WIDTH = 0.075  # of one character of a label
 MOST_VECTOR_DOTS = 500
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text, for the browser to set in a font that has its glyphs
     "svg.hashsalt": "msdf",  # the same study gives the same page
     "text.parse_math": False,
@@ -38,6 +39,7 @@ _STYLE = {
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-9, 9),
     "grid.color": GRID,
     "xtick.color": FAINT,
     "xtick.labelcolor": MUTED,
@@ -70,7 +72,7 @@ def new_axes(width: float, height: float = 2.7, left: float = 0.55, right: float
     axes = figure.add_axes((left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + 0.1) / height))
     # Ticks are most of the cost of drawing, so there are few.
     axes.xaxis.set_major_locator(MaxNLocator(round(width) + 1, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     return axes
 
 
@@ -96,11 +98,12 @@ def mark_best(axes: Axes, x: float, y: float) -> None:
     dots(axes, [x], [y], ORANGE, markersize=8.5, alpha=1, markeredgecolor="white", markeredgewidth=1, zorder=5)
 
 
-def floor_line(axes: Axes, value: float) -> None:
-    axes.axhline(value, color=MUTED, linestyle=(0, (4, 3)), linewidth=1)
-    axes.annotate(
-        "TF-IDF floor", (1, value), (0, 3), axes.get_yaxis_transform(), "offset points", ha="right", color=MUTED
-    )
+def floor_line(axes: Axes, floor: float | None, metric: str) -> dict[str, str]:
+    """Draw the floor if it is known, and return its entry for the legend."""
+    if floor is None:
+        return {}
+    axes.axhline(floor * scale(metric), color=MUTED, linestyle=(0, (4, 3)), linewidth=1)
+    return {f"{FLOOR_SHORT_NAME} (dashed)": MUTED}
 
 
 def log_x(axes: Axes) -> None:

@@ -6,10 +6,10 @@ from msdf.analysis.outcome import ranked, value_of
 from msdf.analysis.parameters import Parameter, choices, is_number
 from msdf.analysis.plots import canvas
 from msdf.analysis.plots.canvas import BLUE, FAINT, INK, ORANGE, Plot
-from msdf.analysis.wording import metric_heading, one_line, scale, setting
+from msdf.analysis.wording import count, metric_heading, one_line, scale, setting
 from msdf.study.view import Trial
 
-MOST_NUMBERED = 6
+MOST_NAMED = 6
 
 
 def progress_plot(trials: list[Trial], best: Trial, metric: str, floor: float | None) -> Plot:
@@ -22,11 +22,9 @@ def progress_plot(trials: list[Trial], best: Trial, metric: str, floor: float | 
     canvas.dots(axes, x, y, BLUE)
     axes.step([*x, max(clock.values()) / seconds], [*record, record[-1]], where="post", color=INK, linewidth=1.3)
     canvas.mark_best(axes, clock[best.number] / seconds, _heights([best], metric)[0])
-    if floor is not None:
-        canvas.floor_line(axes, floor * scale(metric))
     axes.set_xlim(left=0)
     axes.set_xlabel(f"{unit} of searching")
-    legend = {"complete trial": BLUE, "best so far": INK, f"trial {best.number}": ORANGE}
+    legend = {"best so far": INK, f"trial {best.number}": ORANGE} | canvas.floor_line(axes, floor, metric)
     return Plot(f"{metric_heading(metric)} over time", canvas.to_svg(axes), legend)
 
 
@@ -66,10 +64,9 @@ def parameter_plot(parameter: Parameter, best: Trial, metric: str) -> Plot:
         canvas.choice_x(axes, names)
     elif parameter.logarithmic:
         canvas.log_x(axes)
-    unplaced = len(parameter.trials) - len(placed)
-    return Plot(
-        one_line(parameter.key), canvas.to_svg(axes), note=f"{unplaced} without a number not shown." * bool(unplaced)
-    )
+    unplaced = [value for value in parameter.values if not names and not is_number(value)]
+    note = f"Not shown: {count(len(unplaced), 'trial')} with {' or '.join(choices(unplaced))}." if unplaced else ""
+    return Plot(one_line(parameter.key), canvas.to_svg(axes), note=note)
 
 
 def pareto_front(trials: list[Trial], metric: str) -> list[Trial]:
@@ -94,8 +91,8 @@ def cost_plot(trials: list[Trial], best: Trial, metric: str) -> Plot | None:
     if max(costs) > 10 * min(costs):
         canvas.log_x(axes)
     axes.set_xlabel("inference, ms per row")
-    named = [str(trial.number) for trial in front[-MOST_NUMBERED:]]
-    note = f"On the front, from cheapest to best: {'… ' * (len(front) > len(named))}trial {', '.join(named)}."
+    named = [str(trial.number) for trial in front[-MOST_NAMED:]]
+    note = f"Trials on the front, from cheapest to best: {'… ' * (len(front) > len(named))}{', '.join(named)}."
     legend = {"Pareto front": BLUE, "beaten on both": FAINT, f"trial {best.number}": ORANGE}
     return Plot(f"{metric_heading(metric)} against cost", canvas.to_svg(axes), legend, note)
 

@@ -1,7 +1,6 @@
 """A score along a swept key, with a line for each value of a second key."""
 
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,9 @@ from msdf.study.view import StudyView
 
 
 def sweep_plot(view: StudyView, variants: list[Judged], metric: str, width: float) -> Plot | None:
-    scored = [(variant, _swept_values(view, variant)) for variant in variants if metric in variant["scores"]]
+    # A plan may hold named variants beside its sweep, and they have no place on this axis.
+    swept = [variant for variant in variants if variant["changes"].keys() >= set(view.swept)]
+    scored = [(variant, variant["changes"]) for variant in swept if metric in variant["scores"]]
     if not view.swept or len(scored) < 2:
         return None
     # Of two keys, the one with more numbers makes the better axis.
@@ -33,13 +34,7 @@ def sweep_plot(view: StudyView, variants: list[Judged], metric: str, width: floa
         spreads = np.array([by_place[place]["scores_std"].get(metric, 0.0) for place in x]) * scale(metric)
         axes.fill_between(x, means - spreads, means + spreads, color=legend[line], alpha=0.14, linewidth=0)
         axes.plot(x, means, "o-", color=legend[line], linewidth=1.6, markersize=5)
-    if (floor := view.floor.get(view.job.ablation.split, {}).get(metric)) is not None:
-        canvas.floor_line(axes, floor * scale(metric))
+    floor = canvas.floor_line(axes, view.floor.get(view.job.ablation.split, {}).get(metric), metric)
     canvas.choice_x(axes, names)
-    return Plot(f"{metric_heading(metric)} by {one_line(along)}", canvas.to_svg(axes), legend if across else {})
-
-
-def _swept_values(view: StudyView, variant: Judged) -> dict[str, Any]:
-    """A reference may leave a swept key unchanged, and then its trials know the value."""
-    settings = next(trial.settings for trial in view.trials if trial.variant == variant["name"]) | variant["changes"]
-    return {key: settings.get(key) for key in view.swept}
+    title = f"{metric_heading(metric)} by {one_line(along)}"
+    return Plot(title, canvas.to_svg(axes), (legend if across else {}) | floor)
