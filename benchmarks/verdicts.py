@@ -1,0 +1,114 @@
+"""How often verdicts are wrong, and how often they find a real gap, by seeded simulation.
+
+    python benchmarks/verdicts.py [--studies N] [--row-studies N]
+
+Each simulated study draws its rows and its seeds afresh. 6% of the rows are contested: there each variant is right
+or wrong by its own coin, on every seed alike, so two variants disagree on 3% of all rows. A true gap biases one
+variant's coin. A seed moves a run's accuracy by a normal amount, by flipping that share of the other rows.
+"""
+
+import argparse
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from msdf.analysis.comparison import compare, direction, margin_of_error
+from msdf.analysis.influence import measure
+
+ROWS, CLASSES, CONTESTED, RIGHT_ELSEWHERE = 7_600, 4, 0.06, 0.92
+
+
+@dataclass(frozen=True)
+class Case:
+    seeds: int
+    noise: float  # the standard deviation of one run's accuracy over seeds, in points
+    comparisons: int
+    gap: float = 0.0  # the true lead of the first variant over the reference, in points
+
+    @property
+    def coins(self) -> np.ndarray:
+        """Each variant's chance of being right on a contested row. The reference's is a half."""
+        return np.array([0.5 + self.gap / 100 / CONTESTED, *[0.5] * (self.comparisons - 1)])
+
+    def flips(self, random: np.random.Generator, *shape: int) -> np.ndarray:
+        """The rows that each run gains or loses by its seed: by variant, the reference first, and by seed."""
+        return np.rint(random.normal(0, self.noise / 100 * ROWS, (*shape, 1 + self.comparisons, self.seeds)))
+
+    def rate(self, directions: np.ndarray) -> float:
+        """The share of studies that found the gap or, if there is none, that made any claim."""
+        return float(np.mean(directions[:, 0] > 0 if self.gap else directions.any(1)))
+
+
+SEEDS, NOISES, COMPARISONS = (3, 5, 10), (0.3, 1.0), (1, 4, 10)
+NULL_CASES = [Case(*values) for values in product(SEEDS, NOISES, COMPARISONS)]
+POWER_CASES = [Case(5, 0.3, 4, gap=2.0), Case(5, 0.3, 4, gap=1.0)]
+ROW_CASES = [Case(3, 1.0, 1), Case(5, 0.3, 4), *POWER_CASES]
+
+
+def from_counts(case: Case, studies: int, seed: int = 0) -> float:
+    """Accuracy needs only the counts of rows won and lost, so all studies are drawn and judged at once."""
+    random = np.random.default_rng(seed)
+    contested = random.binomial(ROWS, CONTESTED, (studies, 1))
+    reference_right = random.binomial(contested, 0.5)
+    won, lost = (
+        random.binomial(contested - reference_right, case.coins),
+        random.binomial(reference_right, 1 - case.coins),
+    )
+    flips = case.flips(random, studies)
+    seed_deltas = ((won - lost)[..., None] + flips[:, 1:] - flips[:, :1]) / ROWS
+    deltas = seed_deltas.mean(-1)
+    flipped = np.abs(flips).sum(-1) / case.seeds**2  # a row that one seed flips moves the mean over seeds by 1/seeds
+    row_squares = won + lost + flipped[:, 1:] + flipped[:, :1] - ROWS * deltas**2
+    return case.rate(direction(deltas, margin_of_error(seed_deltas, row_squares, ROWS, case.comparisons)))
+
+
+def from_rows(case: Case, studies: int, metric: str, seed: int = 0) -> float:
+    """The same studies with a prediction for every row, measured and compared as an ablation's are."""
+    random = np.random.default_rng(seed)
+    return case.rate(np.array([_study(case, metric, random) for _ in range(studies)]))
+
+
+def _study(case: Case, metric: str, random: np.random.Generator) -> list[int]:
+    labels = random.integers(CLASSES, size=ROWS)
+    wrong_answers = (labels + random.integers(1, CLASSES, ROWS)) % CLASSES
+    contested, right = random.random(ROWS) < CONTESTED, random.random(ROWS) < RIGHT_ELSEWHERE
+    to_gain, to_lose = np.flatnonzero(~contested & ~right), np.flatnonzero(~contested & right)
+    coins = [0.5, *(case.coins[:1] if case.gap else case.coins)]  # only the variant with the gap bears on power
+    variants = []
+    for coin, flips in zip(coins, case.flips(random).astype(int), strict=False):
+        right[contested] = random.random(contested.sum()) < coin
+        runs = {}
+        for seed, flip in enumerate(flips):
+            in_run = right.copy()
+            in_run[random.choice(to_gain if flip > 0 else to_lose, abs(flip), replace=False)] = flip > 0
+            runs[seed] = measure(labels, np.eye(CLASSES).take(np.where(in_run, labels, wrong_answers), 0), metric)
+        variants.append(runs)
+    verdicts = (compare(variants[0], runs, metric, case.comparisons).verdict for runs in variants[1:])
+    return [{"better": 1, "unclear": 0, "worse": -1}[verdict] for verdict in verdicts]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--studies", type=int, default=100_000, help="per case, drawn from counts")
+    parser.add_argument("--row-studies", type=int, default=1_000, help="per case, drawn row by row")
+    options = parser.parse_args()
+
+    print(f"Studies that make any claim when no variant differs ({options.studies:,} for each cell)\n")
+    print("| seeds | seed noise | 1 comparison | 4 comparisons | 10 comparisons |\n|--:|--:|--:|--:|--:|")
+    for seeds, noise in product(SEEDS, NOISES):
+        rates = (from_counts(Case(seeds, noise, comparisons), options.studies) for comparisons in COMPARISONS)
+        print(f"| {seeds} | {noise} | {' | '.join(f'{rate:.1%}' for rate in rates)} |")
+
+    print(f"\nFalse claims and found gaps, from counts and from rows ({options.row_studies:,} for each cell)\n")
+    print("| seeds | seed noise | comparisons | true gap | accuracy, counts | accuracy, rows | macro F1, rows |")
+    print("|--:" * 7 + "|")
+    for case in ROW_CASES:
+        rates = [from_counts(case, options.studies)]
+        rates += [from_rows(case, options.row_studies, metric) for metric in ("accuracy", "macro_f1")]
+        cells = [case.seeds, case.noise, case.comparisons, case.gap or "none", *(f"{rate:.1%}" for rate in rates)]
+        print(f"| {' | '.join(map(str, cells))} |")
+
+
+if __name__ == "__main__":
+    main()
