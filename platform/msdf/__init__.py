@@ -1,1 +1,43 @@
-"""msdf"""
+"""Hyperparameter search and ablation for fine-tuning text classifiers."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from msdf.api import ablate, check, evaluate, load, predict, report, train, tune, ui
+    from msdf.config.architectures import HeadOptions
+    from msdf.errors import StudyFailed, UserError
+    from msdf.models.head import Head
+    from msdf.models.tokens import Tokens
+
+__version__ = "0.1.0"
+__all__ = [
+    "Head",
+    "HeadOptions",
+    "StudyFailed",
+    "Tokens",
+    "UserError",
+    "ablate",
+    "check",
+    "evaluate",
+    "load",
+    "predict",
+    "report",
+    "train",
+    "tune",
+    "ui",
+]
+_HOMES = {
+    "Head": "models.head",
+    "HeadOptions": "config.architectures",
+    "StudyFailed": "errors",
+    "Tokens": "models.tokens",
+    "UserError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Names load on first use, so that no process imports more than its own part."""
+    if name not in __all__:
+        raise AttributeError(f"module 'msdf' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"msdf.{_HOMES.get(name, 'api')}"), name)

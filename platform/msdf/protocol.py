@@ -3,7 +3,7 @@
 A worker gets an Order and sends Messages. The driver answers each with whether the trial goes on.
 
 kind         other fields                       parcel                  an answer of yes means
-started      resumed                            -                       train
+started      step (0, or the checkpoint's)      -                       train
 point        a point of Trial.curve             -                       not pruned
 checkpoint   step                               the checkpoint's bytes  it is stored
 finished     Trial's scores and costs           predictions by split    send the weights

@@ -70,6 +70,10 @@ class ModelConfig(Section):
         return options_class(self.arch).model_validate(self.model_extra)
 
     @property
+    def source(self) -> str:
+        return f"{self.encoder}@{self.revision}" if self.revision else self.encoder
+
+    @property
     def from_scratch(self) -> bool:
         return issubclass(options_class(self.arch), ScratchOptions)
 

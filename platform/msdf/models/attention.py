@@ -80,7 +80,9 @@ def attend(
     _, heads, size = query.shape
     plan = layout.plan(_plan, heads, heads * size, window)
     counts = [rows * length for rows, length in plan.shapes]
-    parts = [_Rearrange.apply(x.reshape(-1, size), plan.sources, plan.places).split(counts) for x in (query, key, value)]
+    parts = [
+        _Rearrange.apply(x.reshape(-1, size), plan.sources, plan.places).split(counts) for x in (query, key, value)
+    ]
     results = []
     for shape, bias, *block in zip(plan.shapes, plan.biases, *parts, strict=True):
         q, k, v = (x.view(*shape, size) for x in block)

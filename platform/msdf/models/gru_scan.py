@@ -74,7 +74,9 @@ def scan(layout: Layout, packed: Tensor, ahead: nn.RNNBase, behind: nn.RNNBase) 
     """[tokens, 2 * size]: each token's state in the two directions."""
     order = np.lexsort((-layout.lengths[layout.text_of], layout.positions))
     picks = np.stack([2 * order, 2 * layout.mirrored[order] + 1], 1).ravel()
-    w_in, w_state, b_in, b_state = (torch.stack(pair) for pair in zip(ahead.parameters(), behind.parameters(), strict=True))
+    w_in, w_state, b_in, b_state = (
+        torch.stack(pair) for pair in zip(ahead.parameters(), behind.parameters(), strict=True)
+    )
     inputs = kernels.linear(packed, w_in.flatten(0, 1), b_in.flatten()).view(len(picks), -1)
     in_time = inputs.index_select(0, torch.from_numpy(picks)).view(len(order), 2, -1)
     states = _Scan.apply(in_time, w_state, b_state, np.bincount(layout.positions).tolist())

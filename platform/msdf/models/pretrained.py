@@ -77,7 +77,9 @@ def open_encoder(choice: ModelConfig) -> Pretrained:
         wrapper = transformers.AutoTokenizer.from_pretrained(choice.encoder, **_source(choice))
         tokenizer, revision = wrapper.backend_tokenizer, _revision(choice)
     if tokenizer.get_vocab_size() <= len(wrapper.all_special_ids):
-        raise UserError(f"model.encoder: '{choice.encoder}' has no tokenizer files, such as tokenizer.json or vocab.txt.")
+        raise UserError(
+            f"model.encoder: '{choice.encoder}' has no tokenizer files, such as tokenizer.json or vocab.txt."
+        )
     if config.is_encoder_decoder or tokenizer.num_special_tokens_to_add(False) != 2:
         raise UserError(
             f"model.encoder: '{choice.encoder}' ({config.model_type}) is not a BERT-like encoder, which reads in both "

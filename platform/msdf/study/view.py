@@ -1,6 +1,10 @@
 """A study as its readers see it: the summary, the report and the MLflow mirror."""
 
-from dataclasses import dataclass, field
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -36,6 +40,10 @@ class Trial:
     @property
     def seed(self) -> int:
         return int(self.settings["train.seed"])
+
+    @cached_property
+    def key(self) -> str:
+        return run_key(self.settings)
 
     def merit(self, metric: str) -> float:
         assert self.validation is not None
@@ -82,3 +90,30 @@ class StudyView:
 
 def prediction_path(out: Path, number: int, split: str) -> Path:
     return out / "predictions" / f"{number}-{split}.npy"
+
+
+def placeless(settings: Settings) -> Settings:
+    """Settings without the locations of files, which may move. Their contents are fingerprinted apart."""
+    arch, encoder = settings["model.arch"], Path(settings["model.encoder"])
+    name = encoder.resolve().name if encoder.is_dir() else settings["model.encoder"]
+    return settings | {"model.arch": Path(arch).name, "model.encoder": name}
+
+
+def run_key(settings: Settings) -> str:
+    """Equal for two trials that would train alike."""
+    return hashlib.sha256(json.dumps(placeless(settings), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def best_of(trials: Iterable[Trial], metric: str) -> Trial | None:
+    complete = (trial for trial in trials if trial.state == "complete")
+    return max(complete, key=lambda trial: (trial.merit(metric), -trial.number), default=None)
+
+
+def in_plan(trials: list[Trial], runs: dict[str, Variant]) -> list[Trial]:
+    """An ablation's trials, matched by settings: a renamed variant keeps its runs, and a changed one does not."""
+    matched = ((trial, runs.get(trial.key)) for trial in trials)
+    return [
+        trial if trial.variant == variant.name else replace(trial, variant=variant.name, params=variant.changes)
+        for trial, variant in matched
+        if variant
+    ]

@@ -3,7 +3,6 @@
 import io
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -50,7 +49,7 @@ class TrialRun:
         self.config, self.metric = order.job.train, order.job.search.metric
         self.progress = _Progress()
         self.learner = learner = Learner(order.job, inputs, team, self._heartbeat)
-        evaluations = math.ceil(learner.steps / learner.steps_per_epoch) * self.config.evals_per_epoch
+        evaluations = learner.steps // learner.steps_per_epoch * self.config.evals_per_epoch
         self.evaluation_steps = {math.ceil(learner.steps * (n + 1) / evaluations) for n in range(evaluations)}
         self.probe_steps = {math.ceil(learner.steps * percent / 100): percent for percent in order.probes}
         self.probe_steps.pop(learner.steps, None)
@@ -60,7 +59,7 @@ class TrialRun:
             self._restore(order.checkpoint)
 
     def run(self) -> None:
-        if self._train():
+        if self._tell({"kind": "started", "step": self.progress.step}) and self._train():
             self._hand_over()
 
     def _train(self) -> bool:
@@ -113,15 +112,17 @@ class TrialRun:
 
     def _keep_if_best(self, point: dict[str, Any], predicted: np.ndarray, milliseconds: float) -> None:
         progress = self.progress
-        rank: Callable[[dict[str, Any]], float] = lambda at: merit(self.metric, at["validation"][self.metric])  # noqa: E731
         progress.evaluations_since_best += 1
-        if not progress.best or rank(point) > rank(progress.best):
+        if not progress.best or self._merit(point) > self._merit(progress.best):
             progress.evaluations_since_best = 0
             progress.best |= {"validation": point["validation"], "best_epoch": point["epoch"]}
             progress.best_probabilities = torch.from_numpy(predicted)
             progress.best_weights = {name: value.clone() for name, value in self.learner.model.state_dict().items()}
         # The quickest pass is the one least disturbed by other work on the machine.
         progress.best["inference_ms"] = min(milliseconds, progress.best.get("inference_ms", math.inf))
+
+    def _merit(self, evaluation: dict[str, Any]) -> float:
+        return merit(self.metric, evaluation["validation"][self.metric])
 
     def _hand_over(self) -> None:
         progress, model = self.progress, self.learner.model
@@ -133,7 +134,9 @@ class TrialRun:
         embeddings = f"encoder.{model.encoder.embedding_key}"
         parameters = sum(value.numel() for name, value in model.named_parameters() if name != embeddings)
         if self._tell({"kind": "finished", **progress.best, "parameters": parameters}, predictions):
-            self._tell({"kind": "weights"}, {name: value.cpu().numpy() for name, value in progress.best_weights.items()})
+            self._tell(
+                {"kind": "weights"}, {name: value.cpu().numpy() for name, value in progress.best_weights.items()}
+            )
 
     def _checkpoint_if_due(self) -> bool:
         due = time.monotonic() - self.checkpointed > 60 * self.order.job.recovery.checkpoint_minutes

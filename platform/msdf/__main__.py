@@ -1,0 +1,3 @@
+from msdf.cli import main
+
+main()

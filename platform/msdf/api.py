@@ -1,0 +1,153 @@
+"""The verbs, for Python and for the command line. Each checks what it can before it imports anything slow.
+
+A study's verb takes a job (a file, a shipped name or a dict), then overrides as "KEY=VALUE" strings or as keyword
+sections: `msdf.tune("job.yaml", "search.trials=8", data={"train": frame})`.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msdf.config.request import JobSource, Request, make_request, parse_overrides
+from msdf.config.schema import DataConfig, flatten
+from msdf.config.validation import make_job
+from msdf.environment import silence_telemetry
+from msdf.errors import UserError
+from msdf.study.ablation_plan import read_plan
+from msdf.study.dimensions import read_space
+from msdf.terminal.screen import Screen
+
+if TYPE_CHECKING:
+    from msdf.serving.predictor import Predictor
+    from msdf.study.plan import Plan
+
+Location = str | os.PathLike[str]
+_MLFLOW_URI = re.compile(r"(models|runs|mlflow-artifacts):/")
+
+
+def _request(job: JobSource, overrides: Iterable[str], sections: dict[str, Any]) -> Request:
+    if isinstance(job, str) and "=" in job and not os.path.isfile(job):
+        job, overrides = None, [job, *overrides]
+    return make_request(job, parse_overrides(overrides) | flatten(sections))
+
+
+def _plan(kind: str, request: Request) -> "Plan":
+    silence_telemetry()
+    proposer: Callable[..., Any]
+    if kind == "tune":
+        written = read_space(request)
+        from msdf.study.search import Search
+
+        proposer = partial(Search, written=written)
+    elif kind == "ablate":
+        plan = read_plan(request)
+        from msdf.study.ablation import Ablation
+
+        proposer = partial(Ablation, plan=plan)
+    else:
+        from msdf.study.proposer import Single as proposer
+    from msdf.study.plan import make_plan
+
+    return make_plan(request, proposer)
+
+
+def _study(kind: str, request: Request, quiet: bool) -> dict[str, Any]:
+    plan, screen = _plan(kind, request), Screen(quiet)
+    screen.plan(plan.outline())
+    from msdf.running.runner import run_study
+
+    return run_study(plan, screen)
+
+
+def tune(job: JobSource = None, *overrides: str, quiet: bool = False, **sections: Any) -> dict[str, Any]:
+    """Search for the best settings. Returns what summary.json holds."""
+    return _study("tune", _request(job, overrides, sections), quiet)
+
+
+def train(job: JobSource = None, *overrides: str, quiet: bool = False, **sections: Any) -> dict[str, Any]:
+    """Train one configuration. Returns what summary.json holds."""
+    return _study("train", _request(job, overrides, sections), quiet)
+
+
+def ablate(job: JobSource = None, *overrides: str, quiet: bool = False, **sections: Any) -> dict[str, Any]:
+    """Run variants over seeds and say which differences are real. Returns what summary.json holds."""
+    return _study("ablate", _request(job, overrides, sections), quiet)
+
+
+def check(job: JobSource = None, *overrides: str, **sections: Any) -> dict[str, Any]:
+    """Read the data and return the plan: an ablation's if the job has only ablation keys, else a search's."""
+    request = _request(job, overrides, sections)
+    ablates = any(key.startswith("ablation.") for key in request.pinned) or (
+        any(key.startswith("ablation.") for key in request.written) and "search.trials" not in request.given
+    )
+    searches = not ablates and bool(set(read_space(request)) - set(request.pinned))
+    return _plan("ablate" if ablates else "tune" if searches else "train", request).outline()
+
+
+def report(out: Location) -> Path:
+    """Write a study's report again, also while it runs. Returns the page's path."""
+    from msdf.study.folder import StudyFolder
+
+    folder = StudyFolder(Path(out))
+    status = folder.header()["status"]
+    from msdf.analysis.report import write_report
+    from msdf.study.record import read_trials
+    from msdf.study.snapshot import snapshot
+
+    abandoned = status == "running" and not folder.is_live()
+    return write_report(snapshot(folder, read_trials(folder.record), "stopped" if abandoned else status))[0]
+
+
+def ui(out: Location, port: int | None = None) -> None:
+    """Serve MLflow's interface for a study on loopback, until interrupted."""
+    from msdf.study.folder import StudyFolder
+    from msdf.tracking.ui import open_ui
+
+    open_ui(StudyFolder(Path(out)), port, Screen().say)
+
+
+def load(model: Location, trust_code: bool = False) -> "Predictor":
+    """A saved model, from its folder, its study's folder or an MLflow model URI."""
+    if _MLFLOW_URI.match(str(model)):
+        from msdf.tracking.model import downloaded
+
+        with downloaded(str(model), os.environ.get("MLFLOW_TRACKING_URI")) as folder:
+            return load(folder, trust_code)
+    from msdf.serving.saved import find_model
+
+    folder = find_model(Path(model).expanduser())
+    from msdf.serving.predictor import Predictor
+
+    return Predictor(folder, trust_code)
+
+
+def reading_config(overrides: Iterable[str], data: dict[str, Any] | None = None) -> DataConfig:
+    """How to read a file for `predict` or `evaluate`."""
+    settings = parse_overrides(overrides) | flatten({"data": data or {}})
+    if others := [key for key in settings if not key.startswith("data.")]:
+        raise UserError(f"Only data.* keys, such as data.text, apply to a saved model's input; not '{others[0]}'.")
+    return make_job(settings).data
+
+
+def predict(
+    model: Location, file: Location, *overrides: str, data: dict[str, Any] | None = None, trust_code: bool = False
+) -> list[dict[str, Any]]:
+    """A label and a confidence for each row of a file. For texts in memory, use `load(model).predict(texts)`."""
+    config, predictor = reading_config(overrides, data), load(model, trust_code)
+    from msdf.serving.tables import file_texts
+
+    chances = predictor.predict_proba(file_texts(predictor, os.fspath(file), config))
+    return [{"label": predictor.labels[row.argmax()], "confidence": float(row.max())} for row in chances]
+
+
+def evaluate(
+    model: Location, file: Location, *overrides: str, data: dict[str, Any] | None = None, trust_code: bool = False
+) -> dict[str, Any]:
+    """A saved model's scores on a labelled file, overall and for each class."""
+    config, predictor = reading_config(overrides, data), load(model, trust_code)
+    from msdf.serving.tables import evaluate_file
+
+    return evaluate_file(predictor, os.fspath(file), config)

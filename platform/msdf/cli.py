@@ -1,0 +1,156 @@
+"""The command line."""
+
+import gc
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+import msdf
+from msdf.errors import UserError
+
+app = typer.Typer(
+    help="Hyperparameter search and ablation for fine-tuning text classifiers. `msdf tune` alone runs a demo.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+cluster = typer.Typer(help="Work with cluster files.", no_args_is_help=True)
+app.add_typer(cluster, name="cluster")
+
+MISTAKE, FAILED, STOPPED = 2, 1, 130
+
+Job = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[JOB.yaml] [KEY=VALUE ...]",
+        help="A job file, then settings such as data.train=reviews.csv search.trials=8.",
+        show_default=False,
+    ),
+]
+Out = Annotated[str, typer.Argument(metavar="OUT", help="The study's folder.")]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A study's folder, a model's folder or an MLflow model URI.")
+]
+File = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[FILE] [data.KEY=VALUE ...]",
+        help="The file (without one, standard input), then settings such as data.text=review.",
+        show_default=False,
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the code that the model brings, such as a head.")]
+
+
+def _study(verb: Callable[..., dict[str, Any]], arguments: list[str] | None) -> None:
+    if verb(*arguments or [])["status"] == "stopped":
+        raise typer.Exit(STOPPED)
+
+
+def _file_and_settings(arguments: list[str] | None) -> tuple[str, list[str]]:
+    named = arguments and ("=" not in arguments[0] or os.path.exists(arguments[0]))
+    if not named and sys.stdin.isatty():
+        raise UserError("Give a file, or pipe texts to standard input.")
+    return (arguments[0], arguments[1:]) if arguments and named else ("-", arguments or [])
+
+
+def _print_json(document: Any) -> None:
+    print(json.dumps(document, indent=2, ensure_ascii=False))
+
+
+@app.command()
+def tune(arguments: Job = None) -> None:
+    """Search for the best settings, and score the winner on test."""
+    _study(msdf.tune, arguments)
+
+
+@app.command()
+def train(arguments: Job = None) -> None:
+    """Train one configuration. OUT/trials/N.yaml reruns trial N of a study."""
+    _study(msdf.train, arguments)
+
+
+@app.command()
+def ablate(arguments: Job = None) -> None:
+    """Run variants over seeds, and say which differences are real."""
+    _study(msdf.ablate, arguments)
+
+
+@app.command()
+def check(arguments: Job = None, as_json: AsJson = False) -> None:
+    """Read the data and show the plan, without training."""
+    from msdf.terminal.screen import Screen
+
+    (_print_json if as_json else Screen().plan)(msdf.check(*arguments or []))
+
+
+@app.command()
+def report(out: Out) -> None:
+    """Write a study's HTML report again, also while it runs."""
+    print(msdf.report(out))
+
+
+@app.command()
+def ui(out: Out, port: Annotated[int | None, typer.Option(help="Default: 5000, or any free one.")] = None) -> None:
+    """Open a study's trials in MLflow."""
+    msdf.ui(out, port)
+
+
+@app.command()
+def predict(
+    model: Model,
+    arguments: File = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add every class's probability.")] = False,
+    with_text: Annotated[bool, typer.Option("--with-text", help="Add the text that was classified.")] = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Print CSV with a label and a confidence for each row."""
+    from msdf.api import reading_config
+
+    file, settings = _file_and_settings(arguments)
+    config, predictor = reading_config(settings), msdf.load(model, trust_code)
+    from msdf.serving.tables import file_texts, write_predictions
+
+    sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
+    write_predictions(predictor, file_texts(predictor, file, config), sys.stdout, probabilities, with_text)
+
+
+@app.command()
+def evaluate(model: Model, arguments: File = None, as_json: AsJson = False, trust_code: TrustCode = False) -> None:
+    """Score a saved model on a labelled file, overall and for each class."""
+    from msdf.terminal.screen import Screen
+
+    file, settings = _file_and_settings(arguments)
+    (_print_json if as_json else Screen().evaluation)(msdf.evaluate(model, file, *settings, trust_code=trust_code))
+
+
+@cluster.command("check")
+def check_cluster(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A Ray cluster.yaml, or a KubeRay RayJob.")],
+    arguments: Job = None,
+) -> None:
+    """Validate a cluster file offline, and say whether a job's trials fit its nodes."""
+    from msdf.cluster.definition import check_definition
+    from msdf.terminal.screen import Screen
+
+    Screen().fields(check_definition(file, arguments or []))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(100_000)  # importing torch and its kin makes a million objects, and no garbage
+    try:
+        app(prog_name="msdf")
+    except UserError as error:
+        from msdf.terminal.screen import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(FAILED if isinstance(error, msdf.StudyFailed) else MISTAKE)

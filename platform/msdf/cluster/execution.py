@@ -1,0 +1,67 @@
+"""Runs a study's trials on Ray."""
+
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import ray
+
+from msdf.cluster import nodes, trainer
+from msdf.cluster.fleet import Fleet
+from msdf.cluster.scheduling import schedule
+from msdf.cluster.session import connected, is_embedded
+from msdf.environment import variables
+from msdf.errors import UserError
+from msdf.study.capacity import Nodes, Slot, size_slot, training_nodes
+from msdf.study.conductor import Conductor
+from msdf.study.plan import Plan
+
+
+def _slot_for(plan: Plan, cluster: list[Nodes]) -> Slot:
+    return size_slot(plan.job.resources, cluster, plan.proposer.useful_slots(), plan.worker_memory)
+
+
+def check_resources(plan: Plan) -> None:
+    """Of this machine, before Ray starts. A cluster's are checked on joining it."""
+    if is_embedded(plan.job.resources.address):
+        _slot_for(plan, nodes.this_machine())
+
+
+class Execution:
+    def __init__(self, conductor: Conductor, fleet: Fleet, most_slots: int) -> None:
+        self.conductor, self.fleet, self.most_slots = conductor, fleet, most_slots
+
+    def run(self) -> None:
+        schedule(self.conductor, self.fleet, self.most_slots)
+        if self.fleet.fatal:
+            raise UserError(f"{self.fleet.fatal}. Nothing is lost: the same command goes on from here.")
+
+
+@contextmanager
+def starting(plan: Plan, conductor: Conductor, stop: threading.Event) -> Iterator[Execution]:
+    """Slots start in the background, so the caller can do other work before it calls `run`."""
+    resources, ours = plan.job.resources, is_embedded(plan.job.resources.address)
+    with (
+        connected(resources.address),
+        variables(trainer.SETTINGS),
+        tempfile.TemporaryDirectory(prefix="msdf-", ignore_cleanup_errors=True) as scratch,
+    ):
+        slot = _slot_for(plan, nodes.this_machine() if ours else nodes.largest())
+        most = plan.proposer.budget if resources.concurrent_trials == "auto" else resources.concurrent_trials
+        if ours:
+            most = min(most, slot.count_on(training_nodes(nodes.this_machine())))
+        conductor.worker_settings = {
+            "resources.workers_per_trial": slot.workers,
+            "resources.cpus_per_worker": slot.cpus,
+        }
+        worker_config = {
+            "inputs": {name: ray.put(view.inputs()) for name, view in plan.materials.encoders.items()},
+            "head_sources": plan.head_sources,
+        }
+        stall_minutes = plan.job.recovery.stall_minutes
+        fleet = Fleet(slot, lambda: min(conductor.wanted, most), worker_config, stall_minutes, scratch, ours, stop)
+        try:
+            yield Execution(conductor, fleet, most)
+        finally:
+            fleet.close()

@@ -1,0 +1,96 @@
+"""Connects to a Ray cluster, or starts a private one that listens on loopback and calls nobody."""
+
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import ray
+from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
+
+import msdf
+from msdf.environment import NO_TELEMETRY, variables
+from msdf.errors import UserError, first_line
+
+
+def is_embedded(address: str | None) -> bool:
+    return not ray.is_initialized() and (address or os.environ.get("RAY_ADDRESS") or "local") == "local"
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """A connection that the caller made is used and left open."""
+    with ExitStack() as stack:
+        if is_embedded(address):
+            stack.enter_context(embedded())
+        elif not ray.is_initialized():
+            _join(address or os.environ["RAY_ADDRESS"])
+            stack.callback(ray.shutdown)
+        yield
+
+
+def _join(address: str) -> None:
+    if address.startswith(("ray://", "http://", "https://")):
+        raise UserError(
+            "The driver must run on a node of the cluster. Send it there with `ray job submit`, "
+            "or give resources.address=local to run on this machine."
+        )
+    # A job's runtime environment brings the package already.
+    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    try:
+        ray.init(address, runtime_env=None if in_job else {"py_modules": [msdf]})
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(f"Cannot join the Ray cluster at '{address}': {first_line(error)}") from error
+
+
+@contextmanager
+def embedded() -> Iterator[None]:
+    # Not under TMPDIR or `out`: Ray's socket paths must fit in 107 bytes.
+    with tempfile.TemporaryDirectory(prefix="msdf-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        # With this file in its home, a Ray head does not probe cloud metadata services.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+        inherited = {
+            "HOME": scratch,
+            "HF_HOME": os.environ.get("HF_HOME", str(cache / "huggingface")),
+            "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local")),
+        }
+        private = {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # means loopback only, on Linux too
+            "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        }
+        was_open, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False  # read at Ray's import
+        earlier = set(psutil.Process().children())
+        try:
+            with variables(NO_TELEMETRY | private):
+                AuthenticationTokenLoader.instance().reset_cache()
+                started: list[psutil.Process] = []
+                try:
+                    with variables(inherited):
+                        ray.init("local", include_dashboard=False, _temp_dir=scratch)
+                    started = [child for child in psutil.Process().children() if child not in earlier]
+                    yield
+                finally:
+                    _stop(started)
+        finally:
+            ray_constants.ENABLE_RAY_CLUSTER = was_open
+            AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _stop(started: list[psutil.Process]) -> None:
+    """Ray's shutdown returns before its workers have gone, so they are noted first and ended after."""
+    family = list(started)
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            family += process.children(recursive=True)
+    ray.shutdown()
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()

@@ -1,0 +1,88 @@
+"""The function that a slot's Ray Train workers run: trial after trial, until none is left."""
+
+import gc
+import pickle
+import time
+import traceback
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+import ray.train
+
+from msdf.cluster.mailbox import WAIT, Message
+
+_HEARTBEAT_S = 0.5
+
+
+@dataclass
+class _Reporter:
+    mailbox: Any
+    slot: int
+    last_beat: float = 0.0
+
+    def tell(self, message: Message, parcel: Any = None) -> bool:
+        # In a list, the reference travels unresolved: the driver fetches the parcel only if it wants it.
+        boxed = None if parcel is None else [ray.put(parcel)]
+        return ray.get(self.mailbox.tell.remote(self.slot, message, boxed))
+
+    def heartbeat(self, share_done: float) -> None:
+        if (now := time.monotonic()) - self.last_beat > _HEARTBEAT_S:
+            self.last_beat = now
+            self.mailbox.heartbeat.remote(self.slot, share_done)
+
+
+def _cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}\n\n{''.join(traceback.format_tb(error.__traceback__)[-6:])}".strip()
+
+
+def serve(config: dict[str, Any]) -> None:
+    # Imported here, as Ray Train's controller loads this module too and needs none of it.
+    gc.disable()  # the imports make a million objects, and no garbage
+    import torch
+    from ray.train.torch import get_device
+
+    from msdf.config import plugins
+    from msdf.training.team import Team
+    from msdf.training.trial import Diverged, TrialRun
+
+    mailbox, slot, context = config["mailbox"], config["slot"], ray.train.get_context()
+    torch.set_num_threads(config["cpus"])
+    device = get_device() if config["gpus"] and torch.cuda.is_available() else torch.device("cpu")
+    team = Team(device, context.get_world_rank(), context.get_world_size())
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if config["rendezvous"]:
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        torch.distributed.init_process_group(backend, config["rendezvous"], world_size=team.size, rank=team.rank)
+    for arch, source in config["head_sources"].items():
+        plugins.carry(arch, source)
+    inputs = {name: ray.get(reference) for name, reference in config["inputs"].items()}
+    reporter = _Reporter(mailbox, slot)
+    workers = team.gather(ray.cloudpickle.dumps(ray.get_runtime_context().current_actor))
+    if team.rank == 0:
+        ray.get(mailbox.announce.remote(slot, workers, device.type))
+    gc.freeze()
+    gc.enable()
+
+    while (mail := team.from_leader(ray.get(mailbox.next_order.remote(slot)) if team.rank == 0 else None)) is not None:
+        if mail == WAIT:
+            continue
+        order = pickle.loads(mail)
+        try:
+            TrialRun(order, inputs[order.job.model.source], team, reporter).run()
+        except Diverged as error:
+            if team.rank == 0:
+                reporter.tell({"kind": "failed", "error": f"Diverged: {error}"})
+        except Exception as error:
+            # A team is out of step after one member's error, and a GPU may be unusable: such a slot is replaced.
+            if team.size == 1 and device.type == "cpu":
+                reporter.tell({"kind": "failed", "error": _cause(error)})
+                continue
+            kind = (
+                "lost" if isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower() else "failed"
+            )
+            ray.get(mailbox.drop.remote(slot, {"kind": kind, "error": _cause(error)}))
+            raise
+        finally:
+            gc.collect()  # a trial's tensors sit in reference cycles

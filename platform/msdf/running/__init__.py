@@ -1,0 +1,1 @@
+"""Takes a study from its plan to its results, through every other part."""

@@ -1,0 +1,58 @@
+"""The process around a running study: its signals, and where libraries' noise goes."""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Ctrl-C and SIGTERM set the event. A second one interrupts at once, which the record survives too."""
+    stop = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield stop
+        return
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    listen(stop)
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def listen(stop: threading.Event) -> None:
+    """Also needed after `ray.init`, which takes SIGTERM for itself."""
+
+    def request(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, request)
+        signal.signal(signal.SIGTERM, request)
+
+
+@contextmanager
+def noise_to(path: Path) -> Iterator[None]:
+    with (
+        path.open("a", buffering=1, encoding="utf-8", errors="replace") as log,
+        redirect_stdout(log),
+        redirect_stderr(log),
+    ):
+        handler, ours = logging.StreamHandler(log), logging.getLogger("msdf")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        ours.addHandler(handler)
+        # Ray's handler holds on to the standard error that it saw when it was imported.
+        rays = [each for each in logging.getLogger("ray").handlers if isinstance(each, logging.StreamHandler)]
+        streams = [each.setStream(log) for each in rays]
+        try:
+            yield
+        finally:
+            for each, stream in zip(rays, streams, strict=True):
+                each.setStream(stream)
+            ours.removeHandler(handler)

@@ -1,0 +1,76 @@
+"""A saved model on the user's files: predictions as CSV, and scores."""
+
+import csv
+import sys
+from collections.abc import Iterable
+from dataclasses import asdict
+from itertools import chain
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+
+from msdf.analysis.intervals import score_interval
+from msdf.config.schema import DataConfig
+from msdf.data.loading import load_labelled
+from msdf.data.streams import stream_texts
+from msdf.metrics import per_class, score
+from msdf.serving.predictor import WINDOW, Predictor
+from msdf.spreadsheet import as_text
+from msdf.terminal.screen import printable
+
+
+def strings(texts: pa.Array) -> Iterable[str]:
+    return chain.from_iterable(texts[start : start + WINDOW].to_pylist() for start in range(0, len(texts), WINDOW))
+
+
+def _note(text: str) -> None:
+    print(f"Note: {printable(text)}", file=sys.stderr)
+
+
+def file_texts(model: Predictor, source: str | None, config: DataConfig) -> Iterable[str]:
+    return chain.from_iterable(stream_texts(source, config, model.card.text_columns, _note))
+
+
+def write_predictions(
+    model: Predictor, texts: Iterable[str], output: TextIO, probabilities: bool = False, with_text: bool = False
+) -> None:
+    labels, writer = model.card.labels, csv.writer(output)
+    cells = [as_text(label) for label in labels]
+    windows = model.windows(texts)
+    first = next(windows, None)  # so that a file that cannot be read gives an error and no header
+    writer.writerow(["label", "confidence", *(f"p_{label}" for label in labels * probabilities), *["text"] * with_text])
+    for window, chances in chain([first] if first else [], windows):
+        columns = [[cells[index] for index in chances.argmax(1)], _numbers(chances.max(1))]
+        columns += map(_numbers, chances.T) if probabilities else []
+        columns += [list(map(as_text, window))] if with_text else []
+        writer.writerows(zip(*columns, strict=True))
+        output.flush()
+
+
+def _numbers(values: np.ndarray) -> list[str]:
+    return [f"{value:.9g}" for value in values.tolist()]  # nine digits give a float32 back exactly
+
+
+def scores_of(labels: np.ndarray, chances: np.ndarray, names: list[str], metric: str) -> dict[str, Any]:
+    return {
+        "scores": score(labels, chances),
+        "metric": metric,
+        "interval": list(score_interval(labels, chances, metric)),
+        "per_class": per_class(labels, chances, names),
+    }
+
+
+def evaluate_file(model: Predictor, source: str | None, config: DataConfig) -> dict[str, Any]:
+    card = model.card
+    split, names, report = load_labelled(
+        source, config, card.labels, card.text_columns, card.label_column, card.label_names
+    )
+    assert split.labels is not None
+    # A label that the model never saw has no chance.
+    chances = np.pad(model.predict_proba(strings(split.texts)), ((0, 0), (0, len(names) - len(card.labels))))
+    return {
+        "rows": len(split),
+        **scores_of(split.labels, chances, names, card.job["search"]["metric"]),
+        "data": asdict(report),
+    }

@@ -1,0 +1,147 @@
+"""The driver's decisions: which trial starts next, and what follows from each thing that a worker reports."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from safetensors.numpy import save
+
+from msdf.config.base import Settings
+from msdf.config.documents import to_yaml
+from msdf.config.request import portable
+from msdf.config.schema import Job, nest
+from msdf.config.validation import make_job
+from msdf.files import replacing, write_text
+from msdf.protocol import Message, Order
+from msdf.study.checkpoints import Checkpoints
+from msdf.study.folder import StudyFolder
+from msdf.study.proposer import Proposer
+from msdf.study.record import Record
+from msdf.study.view import State
+
+_FAILURES_TO_GIVE_UP = 4
+
+
+class Conductor:
+    """Called from one thread. Other threads may read `wanted` and the record's trials."""
+
+    def __init__(self, job: Job, proposer: Proposer, record: Record, folder: StudyFolder) -> None:
+        self.job, self.proposer, self.record, self.folder = job, proposer, record, folder
+        self.checkpoints = Checkpoints(folder.out)
+        self.live: dict[int, float] = {}  # trials handed out, with the time from which their seconds count
+        self.waiting = [trial.number for trial in proposer.relevant(record.trials) if trial.state == "running"]
+        self.worker_settings: Settings = {}  # the resources that a rerun needs to give the same numbers
+        self._started = time.monotonic() - folder.header()["seconds"]
+        self._failures = 0
+        self._losses = Counter[int]()
+        self._memory_losses = Counter[int]()
+        self._results: dict[int, dict[str, Any]] = {}
+        self.wanted = 0  # trials that are not finished, started or not
+        self._recount()
+        record.study.pruner = proposer.policy.pruner()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def next_order(self) -> Order | None:
+        while not self.waiting and self._to_propose():
+            if (trial := self.proposer.propose(self.record)) is None:
+                break
+            self.waiting += [trial.number] if trial.state == "running" else []
+        if not self.waiting:
+            self._recount()
+            return None
+        trial = self.record[self.waiting.pop(0)]
+        self.live[trial.number] = time.monotonic() - trial.seconds
+        settings = self.job.settings("seed", "data") | trial.settings | {"search.metric": self.job.search.metric}
+        write_text(self.folder.trial_job(trial.number), to_yaml(nest(portable(settings | self.worker_settings))))
+        if halvings := self._memory_losses[trial.number]:
+            size = settings["train.micro_batch_size"] or settings["train.batch_size"]
+            settings["train.micro_batch_size"] = max(size >> halvings, 1)
+        return Order(
+            trial.number,
+            make_job(settings | {"recovery.checkpoint_minutes": self.job.recovery.checkpoint_minutes}),
+            self.proposer.probes(trial),
+            self.proposer.keeps_all_predictions and self.proposer.materials.corpus.test is not None,
+            self.checkpoints.latest(trial.number),
+        )
+
+    def hear(self, number: int, message: Message, parcel: Callable[[], Any]) -> bool:
+        """Whether the trial goes on. protocol.py lists the messages."""
+        fields = dict(message)
+        match fields.pop("kind"):
+            case "started":
+                self.live[number] = time.monotonic() - self.record[number].seconds
+                self.record.restart(number, fields["step"])
+            case "point":
+                self.record.add_point(number, fields, time.monotonic() - self.live[number])
+                late = self._out_of_time() and fields["epoch"] < self.record[number].settings["train.epochs"]
+                if late or ("probe" in fields and self.record.should_prune(number)):
+                    self._finish(number, "pruned")
+            case "checkpoint":
+                self.checkpoints.save(number, fields["step"], parcel())
+            case "finished":
+                self._judge(number, fields, parcel)
+            case "weights":
+                with replacing(self.folder.weights(number)) as scratch:
+                    scratch.write_bytes(save(parcel()))
+                self._finish(number, "complete", **self._results.pop(number))
+            case "failed":
+                self._finish(number, "failed", error=fields["error"])
+            case "lost":
+                self._retry(number, fields["error"])
+        return number in self.live
+
+    def _judge(self, number: int, result: dict[str, Any], parcel: Callable[[], Any]) -> None:
+        """A trial that leads is complete only once its weights are on the driver's disk."""
+        others = [trial for trial in self.record.trials if trial.number != number]
+        leads = number in self.proposer.worth_keeping(
+            [*others, replace(self.record[number], state="complete", **result)]
+        )
+        if leads or self.proposer.keeps_all_predictions:
+            self.folder.save_predictions(number, parcel())
+        if leads:
+            self._results[number] = result
+        else:
+            self._finish(number, "complete", **result)
+
+    def _retry(self, number: int, cause: str) -> None:
+        self._losses[number] += 1
+        self._memory_losses[number] += "OutOfMemory" in cause or "low on memory" in cause
+        if self._losses[number] > self.job.recovery.retries:
+            self._finish(
+                number, "failed", error=f"Its worker was lost {self._losses[number]} times, last with: {cause}"
+            )
+        else:
+            del self.live[number]
+            self.waiting.append(number)
+
+    def _finish(self, number: int, state: State, **fields: Any) -> None:
+        self.record.finish(number, state, seconds=time.monotonic() - self.live.pop(number), **fields)
+        self._failures += state == "failed"
+        self.checkpoints.discard(number)
+        if state == "complete":
+            kept = self.proposer.worth_keeping(self.record.trials) | set(self.live)
+            self.folder.discard_except("weights", kept)
+            if not self.proposer.keeps_all_predictions:
+                self.folder.discard_except("predictions", kept)
+        if self.job.search.minutes:
+            self.folder.update_header(seconds=self.seconds)
+        self._recount()
+
+    def _has_model(self) -> bool:
+        return any(trial.state == "complete" for trial in self.record.trials)
+
+    def _out_of_time(self) -> bool:
+        minutes = self.job.search.minutes if self.proposer.kind == "tune" else None
+        return minutes is not None and self.seconds > 60 * minutes and self._has_model()
+
+    def _to_propose(self) -> int:
+        hopeless = self._failures >= _FAILURES_TO_GIVE_UP and not self._has_model()
+        return 0 if hopeless or self._out_of_time() else self.proposer.unproposed(self.record.trials)
+
+    def _recount(self) -> None:
+        self.wanted = len(self.live) + len(self.waiting) + self._to_propose()

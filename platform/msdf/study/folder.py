@@ -1,0 +1,110 @@
+"""A study's folder: what each file is, and the rules for opening one."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from msdf.errors import UserError
+from msdf.files import PARTIAL_PREFIX, read_json, replacing, write_json
+from msdf.study.view import prediction_path
+
+FORMAT = 1
+
+
+class StudyFolder:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self.header_path = out / "study.json"
+        self.record = out / "study.db"
+        self.summary = out / "summary.json"
+        self.rows = out / "rows.parquet"
+        self.floor = out / "floor.json"
+        self.model = out / "model"
+        self.log = out / "ray.log"
+
+    def trial_job(self, number: int) -> Path:
+        return self.out / "trials" / f"{number}.yaml"
+
+    def weights(self, number: int) -> Path:
+        return self.out / "weights" / f"{number}.safetensors"
+
+    def header(self) -> dict[str, Any]:
+        if not self.header_path.is_file():
+            raise UserError(f"'{self.out}' is not a study's folder: it has no study.json.")
+        header = read_json(self.header_path)
+        if header["format"] > FORMAT:
+            raise UserError(f"'{self.out}' has format {header['format']}, from a newer msdf. Upgrade msdf to open it.")
+        return header
+
+    def update_header(self, **fields: Any) -> None:
+        write_json(self.header_path, self.header() | fields)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Held by the one driver. The system releases it however that process ends."""
+        if self.out.is_file():
+            raise UserError(f"out: '{self.out}' is a file, not a folder.")
+        self.out.mkdir(parents=True, exist_ok=True)
+        if not self.header_path.exists() and any(not path.name.startswith(".") for path in self.out.iterdir()):
+            raise UserError(f"out: '{self.out}' holds other files and no study. Give an empty or a new folder.")
+        lock = filelock.FileLock(self.out / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise UserError(f"Another msdf command is running the study in '{self.out}'.") from None
+        try:
+            for leftover in list(self.out.rglob(f"{PARTIAL_PREFIX}*")):
+                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+            yield
+        finally:
+            lock.release()
+
+    def is_live(self) -> bool:
+        try:
+            with filelock.FileLock(self.out / ".lock", timeout=0):
+                return False
+        except filelock.Timeout:
+            return True
+
+    def begin(self, identity: dict[str, Any], **fields: Any) -> None:
+        """Start a study here, or continue the one that is here if new trials would be comparable with its own."""
+        header: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex, "identity": {}, "seconds": 0.0}
+        if self.header_path.exists():
+            header = self.header()
+            self._refuse_changes(header["identity"], identity)
+        write_json(self.header_path, header | fields | {"identity": header["identity"] | identity})
+
+    def _refuse_changes(self, before: dict[str, Any], now: dict[str, Any]) -> None:
+        changed = [key for key in now if key in before and before[key] != now[key]]
+        # Lengths and the like follow from the data, and would only bury the cause.
+        causes = [key for key in changed if key in ("the command", "the data", "seed")] or changed
+        if causes:
+            changes = "; ".join(_describe_change(key, before[key], now[key]) for key in causes)
+            raise UserError(
+                f"The study in '{self.out}' cannot go on with this command, as its trials would not be comparable: "
+                f"{changes}. Undo that, or give another out."
+            )
+
+    def save_predictions(self, number: int, predictions: dict[str, np.ndarray]) -> None:
+        for split, probabilities in predictions.items():
+            with replacing(prediction_path(self.out, number, split)) as scratch:
+                np.save(scratch, probabilities)
+
+    def discard_except(self, directory: str, numbers: set[int]) -> None:
+        for path in (self.out / directory).glob("[0-9]*"):
+            if int(path.stem.partition("-")[0]) not in numbers:
+                path.unlink()
+
+
+def _describe_change(key: str, before: Any, now: Any) -> str:
+    if key == "the data":
+        return "the data's rows, labels or splits have changed"
+    if isinstance(before, dict):
+        return f"{key} has changed in {', '.join(name for name in before | now if before.get(name) != now.get(name))}"
+    return f"{key} was {before} and is now {now}"

@@ -1,0 +1,103 @@
+"""Progress while trials run: a line for each finished trial, under a live bar where there is a terminal."""
+
+import threading
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from msdf.study.conductor import Conductor
+from msdf.study.view import Trial
+from msdf.terminal.screen import Screen, pairs, printable
+
+_REFRESH_S, _QUIET_S, _MOST_BARS = 0.5, 60.0, 8
+
+
+class Progress:
+    def __init__(self, screen: Screen, conductor: Conductor, slots: Callable[[], dict[int, dict[str, Any]]]) -> None:
+        self.screen, self.conductor, self.slots = screen, conductor, slots
+        self.proposer, self.metric = conductor.proposer, conductor.proposer.metric
+        self.told = {trial.number for trial in self._finished()}
+        self.done_before = len(self.told)
+        self.devices: set[str] = set()
+        self.first_work: float | None = None
+        self.last_line = time.monotonic()
+        self.live = Live(
+            console=screen.console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+        self.ended = threading.Event()
+        self.thread = threading.Thread(target=self._follow, name="msdf-progress", daemon=True)
+
+    def __enter__(self) -> None:
+        if self.screen.console.is_terminal:
+            self.live.start()
+        self.thread.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.ended.set()
+        self.thread.join()
+        self.live.stop()
+
+    def _finished(self) -> list[Trial]:
+        return [trial for trial in self.proposer.relevant(self.conductor.record.trials) if trial.state != "running"]
+
+    def _follow(self) -> None:
+        while not self.ended.wait(_REFRESH_S):
+            self._refresh()
+        self._refresh()
+
+    def _refresh(self) -> None:
+        finished, slots = self._finished(), self.slots().values()
+        running = {slot["trial"]: slot["share_done"] for slot in slots if slot["trial"] in self.conductor.live}
+        if running and self.first_work is None:
+            self.first_work = time.monotonic()
+        for device in {slot["device"] for slot in slots} - self.devices:
+            self.devices.add(device)
+            self._say(f"Training on {device}.")
+        standing = self._standing(finished, running)
+        plain = not self.live.is_started
+        for trial in finished:
+            if trial.number not in self.told:
+                self.told.add(trial.number)
+                self._say(self._line(trial) + (f"  [{standing}]" if plain else ""))
+        if not plain:
+            self.live.update(self._bars(standing, running), refresh=True)
+        elif time.monotonic() - self.last_line > _QUIET_S:
+            shares = ", ".join(f"trial {number} at {share:.0%}" for number, share in running.items())
+            self._say(f"{shares or 'Waiting for workers'}  [{standing}]")
+
+    def _say(self, line: str) -> None:
+        self.last_line = time.monotonic()
+        self.screen.say(line)
+
+    def _line(self, trial: Trial) -> str:
+        if trial.validation:
+            result = f"{self.metric} {trial.validation[self.metric]:.4f}"
+        else:
+            result = (trial.error or f"at epoch {trial.curve[-1]['epoch']:.1f}").splitlines()[0][:200]
+        what = pairs(trial.params, short=True) if trial.variant is None else f"{trial.variant}, seed {trial.seed}"
+        return f"trial {trial.number:<3} {trial.state:<8} {result:<15} {trial.seconds:4.0f} s  {what}"
+
+    def _standing(self, finished: list[Trial], running: dict[int, float]) -> str:
+        wanted, under_way = self.conductor.wanted, sum(running.values())
+        parts = [f"{len(finished)}/{len(finished) + wanted} done"]
+        if (best := self.proposer.best_of(finished)) and best.validation:
+            parts.append(f"best {best.validation[self.metric]:.4f} (trial {best.number})")
+        done = len(finished) - self.done_before + under_way
+        if self.first_work is not None and done > 0.05 and wanted:
+            left = (time.monotonic() - self.first_work) / done * max(wanted - under_way, 0)
+            if minutes := self.conductor.job.search.minutes:
+                left = min(left, max(60 * minutes - self.conductor.seconds, 0))
+            parts.append(f"about {timedelta(seconds=round(left))} left")
+        return ", ".join(parts)
+
+    def _bars(self, standing: str, running: dict[int, float]) -> RenderableType:
+        bars = Table.grid(padding=(0, 1))
+        for number, share in sorted(running.items())[:_MOST_BARS]:
+            bars.add_row(f"trial {number}", ProgressBar(1, share, width=30), f"{share:.0%}")
+        return Group(bars if running else "Waiting for workers", printable(standing))

@@ -1,0 +1,139 @@
+"""The plan before a study and the outcome after it. Users' text is never read as markup."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_MOST_CLASSES = 12
+_FIRST_TRIAL = ("model.arch", "model.dropout", "train.lr", "train.head_lr", "train.epochs", "train.batch_size")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text)
+
+
+def show(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def pairs(settings: dict[str, Any], short: bool = False) -> str:
+    return " ".join(f"{key.rpartition('.')[2] if short else key}={show(value)}" for key, value in settings.items())
+
+
+def _counts(counts: dict[str, int], most: int = 100) -> str:
+    shown = [f"{name} {count:,}" for name, count in list(counts.items())[:most]]
+    return ", ".join(shown) + (f" and {len(counts) - most} more" if len(counts) > most else "")
+
+
+class Screen:
+    def __init__(self, quiet: bool = False) -> None:
+        # Bound to the present stream, which stays the user's while libraries' output goes to the log.
+        self.console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False, quiet=quiet)
+        if not self.console.is_terminal:
+            self.console.width = 200
+
+    def say(self, text: str = "", style: str | None = None) -> None:
+        self.console.print(printable(text), style=style, soft_wrap=True)
+
+    def fields(self, rows: Iterable[tuple[str, str]]) -> None:
+        for name, text in rows:
+            self.console.print(f"{name:<12}", style="bold", end="")
+            self.say(text)
+
+    def table(self, header: list[str], rows: Iterable[list[str]]) -> None:
+        table = Table(*header, box=None, pad_edge=False)
+        for row in rows:
+            table.add_row(*map(printable, row))
+        self.console.print(table)
+
+    def plan(self, plan: dict[str, Any]) -> None:
+        data, tokens, first = plan["data"], plan["tokens"], plan["first_trial"]
+        columns = f"text from {', '.join(data['text_columns'])}; label from {data['label_column']}"
+        lengths = f"median {tokens['median']}, 95% within {tokens['p95']}, longest {tokens['max']}"
+        rows = [
+            ("Data", f"{data['source']}: {data['read']:,} rows read; {columns}"),
+            ("Classes", f"{len(data['labels'])}: {_counts(data['labels'], _MOST_CLASSES)}"),
+            ("Splits", _counts(data["splits"])),
+            ("Dropped", "; ".join(f"{count:,}: {reason}" for reason, count in data["dropped"].items()) or "nothing"),
+            ("Tokens", f"{lengths}; max_length {tokens['max_length']} cuts {tokens['cut']:.1%} of the training texts"),
+            *(("Note", note) for note in data["notes"]),
+            ("Encoder", first["model.encoder"]),
+            (
+                "First trial",
+                pairs({key: first[key] for key in (*_FIRST_TRIAL, *plan.get("searched", {})) if key in first}),
+            ),
+            *(("Searched", f"{key}: {values}") for key, values in plan.get("searched", {}).items()),
+            *(("Pinned", pairs({key: first.get(key)})) for key in plan.get("pinned", [])),
+            *(
+                ("Variant", f"{each['name']}: {pairs(each['changes']) or 'no change'} (from {each['origin']})")
+                for each in plan.get("variants", [])
+            ),
+            ("Trials", f"{plan['trials']}, judged by validation {plan['metric']}"),
+            ("Out", plan["out"]),
+        ]
+        self.fields(rows)
+
+    def outcome(self, summary: dict[str, Any]) -> None:
+        out, best, mlflow = summary["out"], summary["best"], summary["mlflow"]
+        self.say()
+        if summary["status"] == "stopped":
+            self.say(f"Stopped, with everything so far kept in {out}. Run the same command again to go on.", "bold")
+            return
+        self.say(summary["finding"], "bold")
+        if variants := summary.get("variants"):
+            self.table(["variant", "mean", "std", "difference", "interval", "verdict"], map(_verdict_row, variants))
+        rows = [("Trials", _counts(summary["trials"]))]
+        if best:
+            rows += [
+                (
+                    "Best",
+                    f"trial {best['trial']}" + ("" if summary["command"] == "train" else f": {pairs(best['params'])}"),
+                )
+            ]
+            rows += [("Validation", _scores(best["validation"], summary["metric"]))]
+            if best["test"]:
+                low, high = best["test_interval"]
+                rows += [("Test", f"{_scores(best['test'], summary['metric'])} (95% interval {low:.4f} to {high:.4f})")]
+            rows += [("Model", f"msdf predict {shlex.quote(out)} FILE")]
+        rows += [("Report", f"{out}/report.html"), ("MLflow", f"msdf ui {shlex.quote(out)}")]
+        if mlflow["error"]:
+            rows += [("Note", f"MLflow is behind ({mlflow['error']}). The same command again brings it up to date.")]
+        self.fields(rows)
+
+    def evaluation(self, result: dict[str, Any]) -> None:
+        data, (low, high) = result["data"], result["interval"]
+        self.fields(
+            [
+                ("Rows", f"{result['rows']:,} scored of {data['read']:,} read"),
+                *(("Note", note) for note in data["notes"]),
+            ]
+        )
+        self.fields(("Dropped", f"{count:,}: {reason}") for reason, count in data["dropped"].items())
+        self.table(["score", "value"], ([name, f"{value:.4f}"] for name, value in result["scores"].items()))
+        self.say(f"95% interval of {result['metric']}: {low:.4f} to {high:.4f}\n")
+        self.table(
+            ["class", "precision", "recall", "f1", "rows"],
+            (
+                [name, *(f"{row[key]:.4f}" for key in ("precision", "recall", "f1")), str(row["support"])]
+                for name, row in result["per_class"].items()
+            ),
+        )
+
+
+def _scores(scores: dict[str, float], metric: str) -> str:
+    return ", ".join(f"{name} {scores[name]:.4f}" for name in ["accuracy"] * (metric != "accuracy") + [metric])
+
+
+def _verdict_row(variant: dict[str, Any]) -> list[str]:
+    def number(value: float | None, form: str) -> str:
+        return "" if value is None else format(value, form)
+
+    interval = " to ".join(f"{bound:+.4f}" for bound in variant["interval"] or [])
+    mean, std, delta = number(variant["mean"], ".4f"), number(variant["std"], ".4f"), number(variant["delta"], "+.4f")
+    return [variant["name"], mean, std, delta, interval, variant["verdict"]]

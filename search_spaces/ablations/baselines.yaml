@@ -1,0 +1,13 @@
+# The rivals in Tables 3 to 5 of Zhou et al. and Table 1 of Lyu et al., each with its own recipe.
+# Two rows there are `cnn` on another encoding: KBERT-CNN (model.layers=concat_last_four) and TextCNN-RoBERTa
+# (a RoBERTa encoder). The papers' jobs add them, as they do not fit every encoder.
+msdf: {model.arch: msdf}
+cls: {model.arch: cls}
+attention_pool: {model.arch: attention_pool}
+cnn: {model.arch: cnn}
+bigru_cnn: {model.arch: bigru_cnn}
+rcnn: {model.arch: rcnn}
+dpcnn: {model.arch: dpcnn}
+lstm: {model.arch: lstm}
+transformer: {model.arch: transformer}
+gat: {model.arch: gat}

@@ -1,0 +1,41 @@
+import functools
+import os
+
+import pytest
+
+from msdf.environment import NO_TELEMETRY
+from tests.support.samples import sample_rows, write_rows
+
+os.environ.update(NO_TELEMETRY)
+for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def encoder_of(tmp_path_factory):
+    from tests.support.encoders import save_encoder
+
+    return functools.cache(lambda family: save_encoder(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.fixture(scope="session")
+def encoder(encoder_of):
+    return encoder_of("bert")
+
+
+@pytest.fixture(scope="session")
+def sample_file(tmp_path_factory):
+    return write_rows(tmp_path_factory.mktemp("sample") / "sample.csv", sample_rows())
+
+
+@pytest.fixture(scope="session")
+def quick(encoder, sample_file):
+    """Overrides for a study whose trials take a fraction of a second."""
+    return [f"data.train={sample_file}", f"model.encoder={encoder}", "train.epochs=2", "train.batch_size=16"]
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    from tests.support.in_process import starting
+
+    monkeypatch.setattr("msdf.running.runner.starting", starting)

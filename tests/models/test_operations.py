@@ -1,0 +1,82 @@
+"""Packed operations against torch's own modules, text by text."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from msdf.models import kernels
+from msdf.models.attention import SelfAttention
+from msdf.models.layout import Layout
+from msdf.models.recurrent import Bidirectional
+from msdf.models.tokens import Tokens
+
+
+def random_tokens(seed, width=16, dtype=torch.float32):
+    random = np.random.default_rng(seed)
+    lengths = random.integers(1, [2, 6, 300][seed % 3], random.integers(1, 12))
+    torch.manual_seed(seed)
+    values = torch.randn(int(lengths.sum()), width, dtype=dtype, requires_grad=True)
+    return Tokens(values, Layout(lengths, torch.device("cpu"))), values.split(lengths.tolist())
+
+
+def assert_same(ours, our_inputs, theirs, their_inputs):
+    torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=1e-4)
+    direction = torch.randn_like(ours)
+    gradients = [torch.autograd.grad(*side, direction) for side in ((ours, our_inputs), (theirs, their_inputs))]
+    torch.testing.assert_close(*gradients, atol=3e-4, rtol=1e-3)
+
+
+# float64 takes the branch that other devices take.
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("cell", [nn.GRU, nn.LSTM])
+@pytest.mark.parametrize("seed", range(6))
+def test_bidirectional(seed, cell, dtype):
+    tokens, texts = random_tokens(seed, dtype=dtype)
+    ours, theirs = Bidirectional(cell, 16, 5).to(dtype), cell(16, 5, bidirectional=True).to(dtype)
+    for source, target in zip(ours.parameters(), theirs.parameters(), strict=True):
+        target.data.copy_(source)
+    runs = [theirs(text) for text in texts]
+    finals = torch.stack([(final[0] if cell is nn.LSTM else final).flatten() for _, final in runs])
+    torch.testing.assert_close(ours.final_states(tokens), finals, atol=1e-5, rtol=1e-4)
+    expected = torch.cat([states for states, _ in runs])
+    assert_same(
+        ours(tokens).packed, [tokens.packed, *ours.parameters()], expected, [tokens.packed, *theirs.parameters()]
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("seed", range(6))
+def test_self_attention(seed, dtype):
+    tokens, texts = random_tokens(seed, dtype=dtype)
+    ours, theirs = SelfAttention(16, 4).to(dtype), nn.MultiheadAttention(16, 4).to(dtype)
+    for source, target in zip(ours.parameters(), theirs.parameters(), strict=True):
+        target.data.copy_(source)
+    expected = torch.cat([theirs(text, text, text)[0] for text in texts])
+    assert_same(ours(tokens), [tokens.packed, *ours.parameters()], expected, [tokens.packed, *theirs.parameters()])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_windows_make_a_convolution(seed):
+    tokens, texts = random_tokens(seed)
+    convolution = nn.Conv1d(16, 4, 3, padding=1)
+    ours = nn.functional.linear(tokens.windows(1, 1).flatten(1), convolution.weight.mT.flatten(1), convolution.bias)
+    assert_same(ours, [tokens.packed], torch.cat([convolution(text.T).T for text in texts]), [tokens.packed])
+
+
+@pytest.mark.parametrize("shape", [(1024, 96, 200), (1001, 200, 96)])
+@pytest.mark.parametrize("with_bias", [True, False])
+def test_linear(monkeypatch, shape, with_bias):
+    monkeypatch.setattr(kernels, "_ONEDNN", torch.backends.mkldnn.is_available())
+    rows, narrow, wide = shape
+    layer, values = nn.Linear(narrow, wide, with_bias), torch.randn(1, rows, narrow, requires_grad=True)
+    inputs = [values, *layer.parameters()]
+    assert_same(kernels.linear(values, layer.weight, layer.bias), inputs, layer(values), inputs)
+
+
+@pytest.mark.parametrize("rate", [0.001, 0.1, 0.5, 0.9])
+def test_dropout_drops_its_rate_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    result = kernels.dropout(torch.ones(100_001, 4), rate)
+    assert (result == 0).float().mean(0).tolist() == pytest.approx([rate] * 4, abs=4 * (rate * (1 - rate) / 1e5) ** 0.5)
+    assert result.max().item() == pytest.approx(1 / (1 - rate), rel=1e-3)

@@ -1,0 +1,33 @@
+"""Tiny encoders of each family with random weights, saved as folders, so that no test needs the hub."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+from tests.support.samples import WORDS
+
+SIZE = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 4, "intermediate_size": 64}
+FAMILIES = {
+    "bert": SIZE,
+    "roberta": SIZE,
+    "xlm-roberta": SIZE,
+    "distilbert": {"dim": 32, "n_layers": 4, "n_heads": 4, "hidden_dim": 64},
+    "modernbert": SIZE | {"local_attention": 128, "cls_token_id": 0, "sep_token_id": 2},
+    "mpnet": SIZE,  # cannot be packed
+}
+
+
+def save_encoder(folder, family="bert", **changes):
+    letters = [prefix + letter for prefix in ("", "##") for letter in "abcdefghijklmnopqrstuvwxyz0123456789.,!?"]
+    vocabulary = {token: index for index, token in enumerate(["[CLS]", "[PAD]", "[SEP]", "[UNK]", *letters, *WORDS])}
+    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))
+    special = {f"{name}_token": f"[{name.upper()}]" for name in ("cls", "pad", "sep", "unk")}
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder)
+    shared = {"vocab_size": len(vocabulary), "max_position_embeddings": 256, "initializer_range": 0.1}
+    ids = {"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
+    config = transformers.AutoConfig.for_model(family, **shared | ids | FAMILIES[family] | changes)
+    torch.manual_seed(0)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    return str(folder)
