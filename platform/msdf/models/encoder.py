@@ -1,4 +1,4 @@
-"""Token ids to one vector each, through the library's own model: packed where that is known to be exact, else padded."""
+"""Token ids to one vector each, through the library's own model: packed where that is exact, else padded."""
 
 import re
 from dataclasses import dataclass, field

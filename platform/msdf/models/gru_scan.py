@@ -49,7 +49,7 @@ class _Scan(torch.autograd.Function):
         reset, update, new = gates.split(size, 2)
         earlier = torch.from_numpy(np.arange(counts[0], len(states)) - np.repeat(counts[:-1], counts[1:]).astype(int))
         before = torch.cat([states.new_zeros(counts[0], 2, size), states.index_select(0, earlier)])
-        # How each gate's input moves the state. None of it depends on the gradient, so it is found for all steps at once.
+        # How each gate's input moves the state. It does not depend on the gradient, so all steps go at once.
         via_new = (1 - update) * (1 - new * new)
         via_reset = via_new * recurrent[..., 2 * size :] * reset * (1 - reset)
         slopes = torch.stack([via_reset, (before - new) * update * (1 - update), via_new * reset], 2)

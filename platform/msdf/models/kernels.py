@@ -57,7 +57,7 @@ def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def spare_rows(count: int) -> int:
-    """Rows to add, 2% on average, so that few shapes occur: oneDNN compiles a kernel for each, which takes milliseconds."""
+    """Rows to add, 2% on average, so that few shapes occur: oneDNN spends milliseconds compiling each."""
     return -count % 2 ** max(count.bit_length() - 5, 0)
 
 

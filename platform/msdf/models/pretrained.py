@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,7 +56,7 @@ def _fetching(name: str) -> Iterator[None]:
         ) from error
 
 
-def _source(choice: ModelConfig) -> dict[str, object]:
+def _source(choice: ModelConfig) -> dict[str, Any]:
     return {"revision": choice.revision, "trust_remote_code": choice.trust_remote_code}
 
 

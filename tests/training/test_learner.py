@@ -1,0 +1,131 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from sklearn.utils.class_weight import compute_class_weight
+from torch.nn import functional
+
+from msdf.config.schema import TrainConfig
+from msdf.models.pretrained import load_weights, open_encoder
+from msdf.training.learner import Learner
+from msdf.training.optimizer import rate_factor
+from msdf.training.team import Team
+
+CPU = Team(torch.device("cpu"))
+BATCH = np.arange(13)
+
+
+def without_dropout(job, inputs, team=CPU):
+    config = inputs.blueprint.config | {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    inputs = dataclasses.replace(inputs, blueprint=dataclasses.replace(inputs.blueprint, config=config))
+    return Learner(job.model_copy(update={"model": job.model.model_copy(update={"dropout": 0.0})}), inputs, team)
+
+
+def gradients(learner):
+    learner.gradients(BATCH, 0)
+    return [parameter.grad for parameter in learner.parameters]
+
+
+@pytest.mark.parametrize("change", [{"train.micro_batch_size": 4}, {"train.packed": False}], ids=str)
+def test_the_gradient_is_the_whole_batchs(prepared, change):
+    whole, other = without_dropout(*prepared()), without_dropout(*prepared(change))
+    torch.testing.assert_close(gradients(other), gradients(whole), atol=1e-6, rtol=1e-3)
+
+
+def test_steps_match_a_plain_loop_over_the_whole_vocabulary(prepared):
+    job, inputs = prepared({"model.arch": "cls", "train.schedule": "constant", "train.lr": 1e-3, "train.clip": 0.5})
+    learner = without_dropout(job, inputs)
+    plain = transformers.BertModel.from_pretrained(job.model.encoder, add_pooling_layer=False).eval()
+    classify = torch.nn.Linear(32, 3)
+    classify.load_state_dict(learner.model.head.classify[1].state_dict())
+    decaying = [p for name, p in plain.named_parameters() if p.dim() > 1 and "word_embeddings" not in name]
+    optimizer = torch.optim.AdamW(
+        [
+            {"params": decaying, "lr": 1e-3},
+            {"params": [p for p in plain.parameters() if not any(p is q for q in decaying)], "weight_decay": 0},
+            {"params": [classify.weight], "lr": job.train.head_lr},
+            {"params": [classify.bias], "lr": job.train.head_lr, "weight_decay": 0},
+        ]
+    )
+    for step in range(6):
+        rows = BATCH + 13 * step
+        ids, lengths = inputs.tokens["train"].take(rows, job.train.max_length)
+        padded = torch.nn.utils.rnn.pad_sequence(torch.tensor(ids).split(lengths.tolist()), True, 1)
+        logits = classify(plain(padded, attention_mask=padded != 1).last_hidden_state[:, 0])
+        loss = functional.cross_entropy(logits, torch.tensor(inputs.labels["train"][rows]).long())
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_([*plain.parameters(), *classify.parameters()], 0.5)
+        optimizer.step()
+        assert learner.update(rows, step).item() == pytest.approx(loss.item(), abs=1e-4)
+    weights, key = load_weights(open_encoder(job.model))
+    unused = np.setdiff1d(np.arange(len(weights[key])), inputs.blueprint.tokens_in_use)
+    assert len(unused) and np.array_equal(plain.state_dict()[key][unused], weights[key][unused])
+
+
+def test_each_part_has_its_rate_and_decay(prepared):
+    rates = {"train.lr": 0.01, "train.head_lr": 0.2, "train.fusion_lr": 0.3}
+    learner = Learner(*prepared(rates | {"train.layer_decay": 0.5, "train.frozen_layers": 1}), CPU)
+    groups = {id(p): (g["peak_lr"], g["weight_decay"]) for g in learner.optimizer.param_groups for p in g["params"]}
+    found = {name: groups.get(id(parameter)) for name, parameter in learner.model.named_parameters()}
+    layer = "encoder.model.encoder.layer.{}.output.{}".format
+    assert found["encoder.model.embeddings.word_embeddings.weight"] is found[layer(0, "dense.weight")] is None
+    assert found[layer(1, "dense.weight")] == (0.0025, 0.01)
+    assert found[layer(3, "dense.weight")] == (0.01, 0.01)
+    assert found[layer(3, "dense.bias")] == found[layer(3, "LayerNorm.weight")] == (0.01, 0)
+    assert found["head.fusion_logit"] == (0.3, 0)
+    assert {found[f"head.vcdm.afm.{name}"] for name in ("alpha", "beta", "gamma", "log_epsilon")} == {(0.2, 0)}
+    assert found["head.vcdm.region.weight"] == (0.2, 0.01)
+
+
+@pytest.mark.parametrize("schedule", ["linear", "cosine"])
+def test_the_schedule_is_transformers_with_no_wasted_first_step(schedule):
+    optimizer = torch.optim.SGD([torch.zeros(1)], 1)
+    theirs = transformers.get_scheduler(schedule, optimizer, 10, 100).lr_lambdas[0]
+    ours = [rate_factor(step, 100, TrainConfig(schedule=schedule, warmup=0.1)) for step in range(100)]
+    assert ours == pytest.approx([theirs(step + (step < 10)) for step in range(100)])
+
+
+@pytest.mark.parametrize("remedy", ["class_weights", "focal"])
+def test_remedies_losses(prepared, remedy):
+    learner = without_dropout(*prepared({"train.remedy": remedy, "train.imbalance": 4}))
+    labels = learner.inputs.labels["train"]
+    right = learner.predict("train", BATCH)[0][BATCH, labels[BATCH]]
+    weights = compute_class_weight("balanced", classes=np.arange(3), y=labels[learner.rows])[labels[BATCH]]
+    expected = -np.log(right) * (weights if remedy == "class_weights" else (1 - right) ** 2)
+    assert learner.gradients(BATCH, 0).item() == pytest.approx(expected.mean(), rel=1e-4)
+
+
+def test_short_of_memory_it_halves_the_micro_batch_and_keeps_the_gradient(prepared):
+    def holding(most):
+        learner = without_dropout(*prepared())
+        # A real allocation failure, for batches of more than `most` texts.
+        learner.model.register_forward_pre_hook(
+            lambda _, batch: (torch.empty(2**50), None)[1] if len(batch[1]) > most else None
+        )
+        return learner
+
+    cramped = holding(3)
+    torch.testing.assert_close(gradients(cramped), gradients(holding(99)), atol=1e-6, rtol=1e-3)
+    assert cramped.micro_batch_size == 2
+    np.testing.assert_allclose(holding(3).predict("validation")[0], holding(999).predict("validation")[0], atol=1e-5)
+    with pytest.raises(RuntimeError, match="allocate"):
+        gradients(holding(0))
+
+
+def test_bf16_is_close_to_float32(prepared):
+    halves, singles = (without_dropout(*prepared({"train.precision": name})) for name in ("bf16", "auto"))
+    assert halves.bf16 and not singles.bf16
+    assert halves.update(BATCH, 0).item() == pytest.approx(singles.update(BATCH, 0).item(), abs=0.02)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("packed", [False, True])
+def test_cuda_agrees_with_the_cpu(prepared, packed):
+    on_gpu = without_dropout(*prepared({"train.packed": packed}), Team(torch.device("cuda")))
+    on_cpu = without_dropout(*prepared())
+    np.testing.assert_allclose(on_gpu.predict("validation")[0], on_cpu.predict("validation")[0], atol=0.02)
+    torch.testing.assert_close([grad.cpu() for grad in gradients(on_gpu)], gradients(on_cpu), atol=0.02, rtol=0.05)

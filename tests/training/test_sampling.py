@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from msdf.config.schema import TrainConfig
+from msdf.training.sampling import epoch_order, probe_rows, training_rows
+
+
+@pytest.mark.parametrize(
+    ("counts", "ratio", "expected"),
+    [([600, 600, 300], 6, [100, 600, 300]), ([400, 800], 4, [200, 800]), ([400, 800], 1, [400, 400])],
+)
+def test_imbalance(counts, ratio, expected):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    rows = training_rows(labels, ["a", "b", "c"], TrainConfig(imbalance=ratio, rare_class="a"))
+    assert np.bincount(labels[rows]).tolist() == expected
+    assert len(set(rows)) == len(rows)
+
+
+def test_an_epoch_holds_each_row_once_in_a_new_order():
+    rows, labels = np.arange(0, 100, 2), np.zeros(100, int)
+    orders = [epoch_order(rows, labels, TrainConfig(seed=seed), epoch) for seed in (0, 1) for epoch in (0, 1)]
+    assert all(sorted(order) == rows.tolist() for order in orders)
+    assert len({tuple(order) for order in orders}) == 4
+
+
+def test_balanced_sampling_evens_the_classes():
+    labels = np.repeat([0, 2], [9000, 1000])
+    order = epoch_order(np.arange(10_000), labels, TrainConfig(remedy="balanced_sampling"), 0)
+    assert np.bincount(labels[order]) == pytest.approx([5000, 0, 5000], abs=150)
+
+
+@pytest.mark.parametrize("count", [1, 7, 1000, 12_345])
+def test_the_probe_is_stratified(count):
+    labels = np.random.default_rng(count).choice(4, count, p=[0.7, 0.2, 0.08, 0.02])
+    rows = probe_rows(labels)
+    assert len(set(rows)) == len(rows)
+    shares = np.bincount(labels, minlength=4) * len(rows) / count
+    assert np.bincount(labels[rows], minlength=4) == pytest.approx(shares, abs=1.5)
