@@ -29,8 +29,8 @@ _MLFLOW_URI = re.compile(r"(models|runs|mlflow-artifacts):/")
 
 
 def _request(job: JobSource, overrides: Iterable[str], sections: dict[str, Any]) -> Request:
-    if isinstance(job, str) and "=" in job and not os.path.isfile(job):
-        job, overrides = None, [job, *overrides]
+    if isinstance(job, str) and ("=" in job or job.startswith("-")) and not os.path.isfile(job):
+        return _request(None, [job, *overrides], sections)
     return make_request(job, parse_overrides(overrides) | flatten(sections))
 
 
@@ -48,6 +48,7 @@ def _plan(kind: str, request: Request) -> "Plan":
 
         proposer = partial(Ablation, plan=plan)
     else:
+        request.check_options([request.job.model.arch])
         from msdf.study.proposer import Single as proposer
     from msdf.study.plan import make_plan
 
@@ -77,21 +78,28 @@ def ablate(job: JobSource = None, *overrides: str, quiet: bool = False, **sectio
     return _study("ablate", _request(job, overrides, sections), quiet)
 
 
-def check(job: JobSource = None, *overrides: str, **sections: Any) -> dict[str, Any]:
-    """Read the data and return the plan: an ablation's if the job has only ablation keys, else a search's."""
+def check(job: JobSource = None, *overrides: str, command: str | None = None, **sections: Any) -> dict[str, Any]:
+    """Read the data and return the plan of `command`: tune, train or ablate. Without one, the keys decide."""
+    if command not in (None, "tune", "train", "ablate"):
+        raise UserError(f"A plan is for tune, train or ablate, not for '{command}'.")
     request = _request(job, overrides, sections)
-    ablates = any(key.startswith("ablation.") for key in request.pinned) or (
-        any(key.startswith("ablation.") for key in request.written) and "search.trials" not in request.given
-    )
-    searches = not ablates and bool(set(read_space(request)) - set(request.pinned))
-    return _plan("ablate" if ablates else "tune" if searches else "train", request).outline()
+    return _plan(command or _command_meant(request), request).outline()
+
+
+def _command_meant(request: Request) -> str:
+    for settings in (request.pinned, request.written):
+        if settings.keys() & {"search.space", "search.trials", "search.minutes"}:
+            break
+        if any(key.startswith("ablation.") for key in settings):
+            return "ablate"
+    return "tune" if read_space(request).keys() - request.pinned.keys() else "train"
 
 
 def report(out: Location) -> Path:
     """Write a study's report again, also while it runs. Returns the page's path."""
     from msdf.study.folder import StudyFolder
 
-    folder = StudyFolder(Path(out))
+    folder = StudyFolder(Path(out).expanduser())
     status = folder.header()["status"]
     from msdf.analysis.report import write_report
     from msdf.study.record import read_trials
@@ -106,7 +114,7 @@ def ui(out: Location, port: int | None = None) -> None:
     from msdf.study.folder import StudyFolder
     from msdf.tracking.ui import open_ui
 
-    open_ui(StudyFolder(Path(out)), port, Screen().say)
+    open_ui(StudyFolder(Path(out).expanduser()), port, Screen().say)
 
 
 def load(model: Location, trust_code: bool = False) -> "Predictor":

@@ -1,11 +1,13 @@
 """The command line."""
 
 import gc
+import io
 import json
 import os
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -23,6 +25,9 @@ app = typer.Typer(
 
 cluster = typer.Typer(help="Work with cluster files.", no_args_is_help=True)
 app.add_typer(cluster, name="cluster")
+
+# So that a setting written as an option, such as --train.lr, is told how to write it.
+job_command = partial(app.command, context_settings={"ignore_unknown_options": True})
 
 MISTAKE, FAILED, STOPPED = 2, 1, 130
 
@@ -63,33 +68,39 @@ def _file_and_settings(arguments: list[str] | None) -> tuple[str, list[str]]:
 
 
 def _print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, ensure_ascii=False))
+    print(json.dumps(document, indent=2, ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
 
 
-@app.command()
+@job_command()
 def tune(arguments: Job = None) -> None:
     """Search for the best settings, and score the winner on test."""
     _study(msdf.tune, arguments)
 
 
-@app.command()
+@job_command()
 def train(arguments: Job = None) -> None:
     """Train one configuration. OUT/trials/N.yaml reruns trial N of a study."""
     _study(msdf.train, arguments)
 
 
-@app.command()
+@job_command()
 def ablate(arguments: Job = None) -> None:
     """Run variants over seeds, and say which differences are real."""
     _study(msdf.ablate, arguments)
 
 
-@app.command()
-def check(arguments: Job = None, as_json: AsJson = False) -> None:
+@job_command()
+def check(
+    arguments: Job = None,
+    as_json: AsJson = False,
+    command: Annotated[
+        str | None, typer.Option("--for", metavar="COMMAND", help="tune, train or ablate. Default: by the keys set.")
+    ] = None,
+) -> None:
     """Read the data and show the plan, without training."""
     from msdf.terminal.screen import Screen
 
-    (_print_json if as_json else Screen().plan)(msdf.check(*arguments or []))
+    (_print_json if as_json else Screen().plan)(msdf.check(*arguments or [], command=command))
 
 
 @app.command()
@@ -147,6 +158,8 @@ def check_cluster(
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(100_000)  # importing torch and its kin makes a million objects, and no garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal's encoding lacks
     try:
         app(prog_name="msdf")
     except UserError as error:

@@ -1,7 +1,8 @@
 """The errors that msdf raises on purpose."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -10,6 +11,15 @@ class UserError(Exception):
 
 class StudyFailed(UserError):
     """The study ran and no trial gave a model."""
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Says where a mistake is, at the start of its message."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from error.__cause__
 
 
 def nearest(name: str, candidates: Iterable[str]) -> str:

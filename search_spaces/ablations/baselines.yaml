@@ -1,6 +1,5 @@
 # The rivals in Tables 3 to 5 of Zhou et al. and Table 1 of Lyu et al., each with its own recipe.
-# Two rows there are `cnn` on another encoding: KBERT-CNN (model.layers=concat_last_four) and TextCNN-RoBERTa
-# (a RoBERTa encoder). The papers' jobs add them, as they do not fit every encoder.
+# KBERT-CNN and TextCNN-RoBERTa do not fit every encoder and language, so they are in chinese_baselines.yaml alone.
 msdf: {model.arch: msdf}
 cls: {model.arch: cls}
 attention_pool: {model.arch: attention_pool}

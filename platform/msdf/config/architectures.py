@@ -20,6 +20,8 @@ class Recipe:
     epochs: int = 3
 
 
+RECIPE_KEYS = ("train.lr", "train.head_lr", "train.fusion_lr", "model.dropout")
+
 # By the number of parameters in the encoder's layers: small encoders want far higher rates.
 RECIPES_BY_SIZE = (
     (5e6, Recipe(lr=2e-4, head_lr=1e-3, dropout=0.3)),
@@ -119,7 +121,7 @@ def options_class(arch: str) -> type[HeadOptions]:
         return BUILT_IN[arch][0]
     if not is_plugin(arch):
         raise UserError(
-            f"model.arch: there is no architecture '{arch}'.{nearest(arch, BUILT_IN)} "
+            f"model.arch: there is no architecture '{arch}'.{nearest(arch.lower(), BUILT_IN)} "
             f"The built-in ones are {', '.join(BUILT_IN)}; your own is written FILE.py:Class or module:Class."
         )
     options = getattr(import_object(arch), "Options", None)

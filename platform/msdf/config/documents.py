@@ -1,5 +1,6 @@
 """YAML documents: jobs, search spaces and ablation plans, the user's own or shipped."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -12,22 +13,27 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A checkout holds the shipped files at its top; a wheel holds them inside the package.
 SHIPPED = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parents[1]
 JOBS, SPACES, PLANS = SHIPPED / "jobs", SHIPPED / "search_spaces", SHIPPED / "search_spaces" / "ablations"
+_MERGE = "tag:yaml.org,2002:merge"
 
 
-class _TextLoader(yaml.BaseLoader):
+class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for the schema to type: YAML's own guesses make 3e-5 a text and the label `no` false."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
         for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is set twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"'{key.value}' is set twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+                key.tag = self.DEFAULT_SCALAR_TAG
+        return node
 
 
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|)$"), ["~", "n", ""])
-_TextLoader.add_constructor("tag:yaml.org,2002:null", lambda loader, node: None)
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|Null|NULL|)$"), ["~", "n", "N", ""])
+_TextLoader.add_implicit_resolver(_MERGE, re.compile(r"^<<$"), ["<"])
 
 
 def parse_yaml(source: str | bytes, name: str) -> Any:
@@ -35,30 +41,44 @@ def parse_yaml(source: str | bytes, name: str) -> Any:
         return yaml.load(source, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{name}{line} is not valid YAML: {error.problem}.") from None
+        problem = "it has a tab, and YAML takes only spaces" if r"'\t'" in str(error.problem) else error.problem
+        raise UserError(f"{name}{line} is not valid YAML: {problem}.") from None
     except yaml.YAMLError:
         raise UserError(f"{name} is not a text file in UTF-8 or UTF-16.") from None
 
 
+def shipped_names(shipped: Path) -> list[str]:
+    return sorted(path.stem for path in shipped.glob("*.yaml") if path.stem != "runtime_env")
+
+
 def locate(name: str, shipped: Path, what: str) -> Path:
     """The file of that name, else the shipped document of that name."""
-    for path in (Path(name).expanduser(), shipped / f"{name}.yaml", shipped / name):
-        if path.is_file():
-            return path
-    names = sorted(path.stem for path in shipped.glob("*.yaml") if path.stem != "runtime_env")
-    raise UserError(f"There is no {what} '{name}'.{nearest(name, names)} Give a file, or one of: {', '.join(names)}.")
+    if os.path.isfile(path := os.path.expanduser(name)):
+        return Path(path)
+    names = shipped_names(shipped)
+    if (stem := name.removesuffix(".yaml")) in names:
+        return shipped / f"{stem}.yaml"
+    nearby = [str(each) for each in Path(path).parent.glob("*.y*ml")]
+    hint = nearest(name, [*names, *nearby])
+    raise UserError(f"There is no {what} '{name}'.{hint} Give a file, or one of: {', '.join(names)}.")
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
-    document = parse_yaml(path.read_bytes(), str(path)) or {}
+    try:
+        document = parse_yaml(path.read_bytes(), str(path)) or {}
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     if not isinstance(document, dict):
-        raise UserError(f"{path} must be YAML with `key: value` lines.")
+        raise UserError(f"{path} must be YAML with `key: value` lines, with a space after each colon.")
     return document
 
 
-def mapping_of(document: str | dict[str, Any], shipped: Path, what: str) -> dict[str, Any]:
-    """An inline document as it is; a name or path, read."""
-    return document if isinstance(document, dict) else read_mapping(locate(document, shipped, what))
+def mapping_of(document: str | dict[str, Any], home: Path, shipped: Path, what: str) -> tuple[dict[str, Any], Path]:
+    """An inline document as it is, or a named one read; and the folder from which its own paths start."""
+    if isinstance(document, dict):
+        return dict(document), home
+    path = locate(document, shipped, what)
+    return read_mapping(path), path.parent
 
 
 def to_yaml(document: dict[str, Any]) -> str:

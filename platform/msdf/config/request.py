@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from msdf.config.architectures import BUILT_IN
 from msdf.config.base import Settings
 from msdf.config.documents import JOBS, locate, parse_yaml, read_mapping
+from msdf.config.paths import DATA_FILES, SPLITS, anchored, in_folder, portable
 from msdf.config.schema import Job, flatten
 from msdf.config.validation import applicable, arch_of, check_keys, make_job
 from msdf.errors import UserError
 
-SPLITS = ("train", "validation", "test")
-DATA_FILES = (*(f"data.{split}" for split in SPLITS), "data.label_names")
-_OTHER_FILES = ("data.folder", "model.encoder", "model.arch", "search.space", "ablation.plan", "ablation.start_from")
+__all__ = ["IN_MEMORY", "JobSource", "Request", "make_request", "parse_overrides", "portable"]
+
 IN_MEMORY = "(in memory)"
+_JOB_SUFFIXES = (".yaml", ".yml", ".json")
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -26,86 +28,93 @@ class Request:
     pinned: Settings  # on the command line: never searched
     tables: dict[str, Any]  # DataFrames and Datasets, by split
     job: Job
+    home: Path  # the job file's folder
 
     @property
     def given(self) -> Settings:
         return self.written | self.pinned
+
+    def check_options(self, archs: Iterable[str]) -> None:
+        """Refuse an option that none of the study's architectures has, or a value that one of them cannot take."""
+        archs = list(archs)
+        check_keys(self.pinned, archs)
+        # Another architecture on the command line leaves the job file's own options behind.
+        check_keys(self.written, [arch_of(self.written), *archs])
+        for arch in archs:
+            make_job(applicable(self.given | {"model.arch": arch}))
 
 
 def parse_overrides(arguments: Iterable[str]) -> Settings:
     """KEY=VALUE, where a value is plain text, null, or a YAML list or mapping."""
     settings: Settings = {}
     for argument in arguments:
+        if not isinstance(argument, str):
+            raise UserError("After the job, give settings as 'KEY=VALUE' or by section, such as train={'lr': 3e-5}.")
         key, equals, value = argument.partition("=")
-        if not (key and equals):
-            hint = "" if argument.endswith((".yaml", ".yml")) else f" A data file is given as data.train={argument}."
-            raise UserError(f"'{argument}' is not KEY=VALUE, and only the first argument can be a job file.{hint}")
+        if not (key and equals) or key.startswith("-"):
+            raise UserError(f"'{argument}' is not KEY=VALUE. {_how_to_write(argument)}")
         structured = value.startswith(("[", "{")) or value in ("null", "")
-        settings[key.strip()] = parse_yaml(value, f"The value of {key}") if structured else value
-    return flatten(settings)
+        settings |= flatten({key.strip(): parse_yaml(value, f"The value of {key}") if structured else value})
+    return settings
+
+
+def _how_to_write(argument: str) -> str:
+    if argument.endswith(_JOB_SUFFIXES[:2]) and "=" not in argument:
+        return "Only the first argument can be a job file."
+    if os.path.exists(argument):
+        return f"A data file is given as data.train={argument}."
+    return "A setting has no dashes and no spaces around its '=', such as train.lr=3e-5."
 
 
 def make_request(job: JobSource, overrides: Settings) -> Request:
     """With neither a job nor training data, the job is the demo."""
-    pinned = _plain(overrides)
-    if job is None and not any(key.startswith("data.") and key != "data.max_rows" for key in pinned):
+    if job is None and not any(key.startswith("data.") and key != "data.max_rows" for key in overrides):
         job = "demo"
-    home = None
-    if job is None or isinstance(job, Mapping):
-        written = _plain(flatten(dict(job or {})))
-    else:
-        path = _job_file(os.fspath(job))
-        written, home = flatten(read_mapping(path)), path.parent
-    written, pinned = _anchored(written, _OTHER_FILES, home), _anchored(pinned, _OTHER_FILES, None)
-    check_keys(written, dict.fromkeys([arch_of(written), arch_of(written | pinned)]))
-    # Another architecture on the command line leaves the job file's own options behind.
-    kept = applicable(written | pinned)
-    written = {key: value for key, value in written.items() if key in kept}
-
-    folder = (written | pinned).get("data.folder")
-    if folder is not None and not Path(str(folder)).expanduser().is_dir():
-        raise UserError(f"data.folder: there is no folder '{folder}'. Set data.folder to where the data files are.")
-    written = _anchored(written, DATA_FILES, home if folder is None else Path(folder))
-    pinned = _anchored(pinned, DATA_FILES, None if folder is None else Path(folder))
+    written, home = _read_job(job)
+    written, pinned = anchored(_plain(written), home), anchored(_plain(overrides), Path())
+    # Which architectures the study has is known only once its space or plan is read.
+    check_keys(written | pinned, [arch_of(written), arch_of(written | pinned), *BUILT_IN])
 
     tables = {}
     for split in SPLITS:
         value = (written | pinned).get(f"data.{split}")
         if not isinstance(value, str | list | None):
             tables[split], pinned[f"data.{split}"] = value, IN_MEMORY
-    request = Request(written, pinned, tables, make_job(written | pinned))
-    if request.job.data.train is None:
+    written, pinned = _with_data_found(written, pinned, home)
+    checked = make_job(applicable(written | pinned))
+    if checked.data.train is None:
         raise UserError("There is no training data. Set data.train to a labelled file, such as data.train=reviews.csv.")
-    return request
+    return Request(written, pinned, tables, checked, home)
 
 
-def _job_file(name: str) -> Path:
-    path = locate(name, JOBS, "job file")
-    if path.suffix.lower() not in (".yaml", ".yml", ".json"):
-        raise UserError(f"'{name}' is not a .yaml job file. A data file is given as data.train={name}.")
-    return path
+def _read_job(job: JobSource) -> tuple[Settings, Path]:
+    if job is None or isinstance(job, Mapping):
+        return flatten(dict(job or {})), Path()
+    if not isinstance(job, str | os.PathLike):
+        raise UserError(f"A job is a file or a dict, not a {type(job).__name__}. Give data as data={{'train': ...}}.")
+    path = locate(os.fspath(job), JOBS, "job file")
+    if path.suffix.lower() not in _JOB_SUFFIXES:
+        raise UserError(f"'{job}' is not a .yaml job file. A data file is given as data.train={job}.")
+    return flatten(read_mapping(path)), path.parent
 
 
-def _plain(settings: Settings) -> Settings:
-    return {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
+def _with_data_found(written: Settings, pinned: Settings, home: Path) -> tuple[Settings, Settings]:
+    pinned = anchored(pinned, Path(), DATA_FILES)
+    folder = (written | pinned).get("data.folder")
+    if folder is not None and os.path.isdir(str(folder)):
+        elsewhere = {key: value for key, value in pinned.items() if key in DATA_FILES and os.path.exists(str(value))}
+        return in_folder(written, Path(folder).absolute()), in_folder(pinned, Path(folder).absolute()) | elsewhere
+    if folder is not None and ("data.folder" in pinned or "data.train" not in pinned):
+        raise UserError(f"data.folder: there is no folder '{folder}'. Set data.folder to where the data files are.")
+    return anchored(written, home, DATA_FILES), pinned
 
 
-def _file_of(key: str, value: str) -> tuple[str, str]:
-    """The path in a setting, and what follows it."""
-    path, colon, name = value.rpartition(":")
-    return (path, colon + name) if key == "model.arch" else (value, "")
-
-
-def _anchored(settings: Settings, keys: Iterable[str], home: Path | None) -> Settings:
-    """Paths are looked for beside the job file first, then left to the working directory."""
-    result = dict(settings)
-    for key in keys:
-        if isinstance(value := settings.get(key), str):
-            path, rest = _file_of(key, os.path.expanduser(value))
-            result[key] = (str(home / path) if path and home and (home / path).exists() else path) + rest
-    return result
-
-
-def portable(settings: Settings) -> Settings:
-    """The same settings with absolute paths, so that they hold from any working directory."""
-    return _anchored(settings, DATA_FILES + _OTHER_FILES, Path.cwd())
+def _plain(value: Any) -> Any:
+    """Python's paths, tuples, ranges and NumPy values as YAML would give them."""
+    if type(value) is dict:
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if type(value).__module__ == "numpy" else value

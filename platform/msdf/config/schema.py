@@ -2,10 +2,20 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from msdf.config.architectures import HeadOptions, ScratchOptions, options_class
-from msdf.config.base import Section, Settings
+from msdf.config.base import Section, Settings, as_list
+from msdf.errors import UserError
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -22,7 +32,7 @@ Metric = Literal[
 ]
 Layers = Literal["last", "second_to_last", "sum_all", "sum_last_four", "concat_last_four"]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
-Columns = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
+Columns = Annotated[list[str], BeforeValidator(as_list)]
 
 
 class DataConfig(Section):
@@ -119,6 +129,7 @@ class AblationConfig(Section):
     split: Literal["validation", "test"] = "validation"
     metric: Metric | None = None
     start_from: str | None = None
+    same_recipe: bool = False
 
 
 class ResourcesConfig(Section):
@@ -140,6 +151,13 @@ class TrackingConfig(Section):
     uri: str | None = None
     experiment: str = "msdf"
     register_as: str | None = None
+
+    @field_validator("uri")
+    @classmethod
+    def _has_scheme(cls, uri: str | None) -> str | None:
+        if uri and "://" not in uri and not uri.startswith(("file:", "databricks")):
+            raise ValueError("should be a URI, such as http://localhost:5000 or sqlite:///mlflow.db")
+        return uri
 
 
 class Job(Section):
@@ -169,10 +187,13 @@ SECTIONS: dict[str, type[Section]] = {
 def flatten(nested: dict[str, Any]) -> Settings:
     flat: Settings = {}
     for name, value in nested.items():
-        if name in SECTIONS and isinstance(value, dict):
-            flat |= {f"{name}.{key}": inner for key, inner in value.items()}
-        elif name not in SECTIONS or value is not None:
-            flat[name] = value
+        if name in SECTIONS and isinstance(value, dict | None):
+            more = {f"{name}.{key}": inner for key, inner in (value or {}).items()}
+        else:
+            more = {str(name): value}
+        if twice := more.keys() & flat.keys():
+            raise UserError(f"{twice.pop()} is set twice.")
+        flat |= more
     return flat
 
 

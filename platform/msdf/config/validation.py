@@ -1,16 +1,27 @@
 """Settings to a checked job, or one message that says what is wrong with them."""
 
-from collections.abc import Iterable
+import difflib
+from collections.abc import Collection, Iterable
+from typing import Any
 
 from pydantic import ValidationError
 
 from msdf.config.architectures import BUILT_IN, options_class
 from msdf.config.base import Settings
 from msdf.config.schema import SECTIONS, Job, nest
-from msdf.errors import UserError, nearest
+from msdf.config.secrets import public
+from msdf.errors import UserError
 
 # What other tools call our keys, where spelling alone would not find them.
-_ALIASES = {"learning_rate": "train.lr", "n_trials": "search.trials", "num_samples": "search.trials"}
+_ALIASES = {
+    "learning_rate": "lr",
+    "n_trials": "trials",
+    "num_samples": "trials",
+    "num_train_epochs": "epochs",
+    "output": "out",
+    "output_dir": "out",
+    "timeout": "minutes",
+}
 
 
 def keys_for(arch: str) -> set[str]:
@@ -25,20 +36,30 @@ def arch_of(settings: Settings) -> str:
 
 def check_keys(keys: Iterable[str], archs: Iterable[str]) -> None:
     """Refuse a key that none of the architectures has."""
-    archs = list(archs)
+    archs = list(dict.fromkeys(archs))
     known = set().union(*map(keys_for, archs))
     for key in keys:
         if key in known:
             continue
         if key in SECTIONS:
-            example = next(iter(SECTIONS[key].model_fields))
-            raise UserError(f"'{key}' is a section, not a key. Set a key inside it, such as {key}.{example}.")
+            example = f"{key}.{next(iter(SECTIONS[key].model_fields))}"
+            other = " A training file is data.train." if key == "train" else ""
+            raise UserError(f"'{key}' is a section, not a key. Set a key inside it, such as {example}.{other}")
         if owners := [arch for arch in BUILT_IN if key in keys_for(arch)]:
-            raise UserError(f"{key} is an option of {', '.join(owners)}, not of {' or '.join(archs)}.")
-        leaf = key.rpartition(".")[2]
-        same_leaf = _ALIASES.get(leaf) or next((k for k in sorted(known) if k.rpartition(".")[2] == leaf), None)
-        hint = f" Did you mean '{same_leaf}'?" if same_leaf else nearest(key, known)
-        raise UserError(f"Unknown key '{key}'.{hint}")
+            raise UserError(f"{key} is an option of {', '.join(owners)}, and model.arch is {' or '.join(archs)}.")
+        meant = " or ".join(f"'{name}'" for name in _nearest_keys(key, known))
+        raise UserError(f"Unknown key '{key}'." + (f" Did you mean {meant}?" if meant else ""))
+
+
+def _nearest_keys(key: str, known: Collection[str]) -> list[str]:
+    """The right name in a wrong section is as common a slip as a wrong name in the right one."""
+    section, _, name = key.lower().replace("-", "_").rpartition(".")
+    by_name: dict[str, list[str]] = {}
+    for each in sorted(known):
+        by_name.setdefault(each.rpartition(".")[2], []).append(each)
+    if names := difflib.get_close_matches(_ALIASES.get(name, name), by_name, n=1, cutoff=0.8 if section else 0.6):
+        return [each for each in by_name[names[0]] if each.startswith(f"{section}.")] or by_name[names[0]]
+    return difflib.get_close_matches(key.lower(), known if section else SECTIONS, n=1)
 
 
 def make_job(settings: Settings) -> Job:
@@ -49,8 +70,25 @@ def make_job(settings: Settings) -> Job:
         problems = error.errors()
         place = problems[0]["loc"][:2]
         key = ".".join(map(str, place))
-        rules = dict.fromkeys(p["msg"].removeprefix("Input ") for p in problems if p["loc"][:2] == place)
-        raise UserError(f"{key} is {settings.get(key)!r}, but it {', or '.join(rules)}.") from None
+        rules = dict.fromkeys(
+            problem["msg"].removeprefix("Input ").removeprefix("Value error, ").partition(", unable to")[0]
+            for problem in problems
+            if problem["loc"][:2] == place
+        )
+        value = public(settings).get(key)
+        shown = "empty" if value is None else repr(value)
+        raise UserError(f"{key} is {shown}, but it {', or '.join(rules)}.{_hint(key, value)}") from None
+
+
+def _hint(key: str, value: Any) -> str:
+    if isinstance(value, list | dict) and key.startswith(("model.", "train.")):
+        return " To try several values, put the key in search.space."
+    return " For no value, write null." if str(value).lower() == "none" and value else ""
+
+
+def typed(key: str, value: Any, arch: str) -> Any:
+    """One key's value, checked and converted as a job would."""
+    return make_job({"model.arch": arch, key: value}).settings()[key]
 
 
 def applicable(settings: Settings) -> Settings:

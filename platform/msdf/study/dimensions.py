@@ -1,74 +1,137 @@
-"""A search space as it is written."""
+"""A search space as it is written. Every mistake that needs neither the data nor the encoder is found here."""
 
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveFloat, ValidationError, model_validator
 
-from msdf.config.base import Section
+from msdf.config.architectures import RECIPE_KEYS, options_class
+from msdf.config.base import Section, as_list
 from msdf.config.documents import SPACES, mapping_of
+from msdf.config.paths import anchored
 from msdf.config.request import Request
-from msdf.config.validation import check_keys
-from msdf.errors import UserError
+from msdf.config.schema import SECTIONS, flatten
+from msdf.config.validation import check_keys, keys_for, typed
+from msdf.errors import UserError, within
 
-_Values = Annotated[list[Any], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+# Drawn before the rest, whose ranges and existence depend on them.
+STRUCTURAL = ("model.arch", "model.encoder", "model.revision")
 
 
-class Dimension(Section):
+@dataclass(frozen=True)
+class Dimension:
+    """One of choices, coverage, or low and high, with its values typed."""
+
+    when: dict[str, list[Any]]
+    choices: list[Any] | None
+    coverage: list[float] | None
+    low: Any
+    high: Any
+    step: float | None
+    log: bool
+    relative: bool  # low and high are multiples of the recipe's value
+    whole: bool = False
+
+
+class _Written(Section):
     choices: list[Any] | None = Field(None, min_length=1)
     coverage: list[Annotated[float, Field(gt=0, le=1)]] | None = Field(None, min_length=1)
     low: float | None = None
     high: float | None = None
     step: PositiveFloat | None = None
     log: bool = False
-    relative: bool = False  # low and high are multiples of the recipe's value
-    when: dict[str, _Values] = Field(default_factory=dict)
+    relative: bool = False
+    when: dict[str, Annotated[list[Any], BeforeValidator(as_list)]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _one_form(self) -> "Dimension":
+    def _one_form(self) -> "_Written":
         ranged = self.low is not None or self.high is not None
         if [self.choices is not None, self.coverage is not None, ranged].count(True) != 1:
             raise ValueError("give a list of choices, or low and high")
+        if not ranged and (self.log or self.step or self.relative):
+            raise ValueError("log, step and relative go with low and high")
         if ranged and (self.low is None or self.high is None or self.low >= self.high):
             raise ValueError("a range needs a low that is below its high")
-        if self.log and (self.step or not self.low or self.low < 0):
-            raise ValueError("a log range needs a low above 0, and no step")
+        if self.log and (self.low or 0) <= 0:
+            raise ValueError("a log range needs a low above 0")
+        if self.step and (self.log or self.relative):
+            raise ValueError("a log or relative range takes no step")
         return self
 
 
 def read_space(request: Request) -> dict[str, Dimension]:
-    """The job's space as written, with its keys checked. Needs neither the data nor the encoder."""
-    arch = request.job.model.arch
-    named = request.job.search.space or (arch if arch in ("msdf", "attention_pool") else "basic")
-    dimensions = _parse_dimensions(mapping_of(named, SPACES, "search space"))
-    searched_archs = dimensions["model.arch"].choices if "model.arch" in dimensions else None
-    conditions = [key for dimension in dimensions.values() for key in dimension.when]
-    check_keys([*dimensions, *conditions], map(str, searched_archs or [arch]))
+    """The job's space, in the order in which its keys are drawn."""
+    arch, named = request.job.model.arch, request.job.search.space
+    if named is None:
+        named = arch if arch in ("msdf", "attention_pool") else "basic"
+    document, home = mapping_of(named, request.home, SPACES, "search space")
+    with within("search.space"):
+        written = {key: _parse(key, form, home) for key, form in flatten(document).items()}
+        if not written:
+            raise UserError("it has no keys to search.")
+        archs = [arch]
+        if "model.arch" in written:
+            archs = [*map(str, written["model.arch"].choices or []), *archs * ("model.arch" in request.given)]
+        check_keys([*written, *(name for each in written.values() for name in each.when)], archs)
+        order = sorted(written, key=lambda key: key not in STRUCTURAL)
+        dimensions = {key: _checked(key, written[key], archs, order) for key in order}
+    request.check_options([arch] if "model.arch" in request.pinned else archs)
     return dimensions
 
 
-def _parse_dimensions(document: dict[str, Any]) -> dict[str, Dimension]:
-    dimensions = {}
-    for key, written in document.items():
-        check_varies(key, "search.space")
-        try:
-            form = (
-                written
-                if isinstance(written, dict)
-                else {"choices": written if isinstance(written, list) else [written]}
-            )
-            dimensions[key] = Dimension.model_validate(form)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            place = ".".join([key, *map(str, problem["loc"])])
-            raise UserError(f"search.space: {place}: {problem['msg'].removeprefix('Value error, ')}.") from None
-    if not dimensions:
-        raise UserError("search.space has no keys to search.")
-    return dimensions
-
-
-def check_varies(key: str, where: str) -> None:
+def check_varies(key: str) -> None:
     if not key.startswith(("model.", "train.")) or key in ("model.trust_remote_code", "train.seed"):
-        raise UserError(
-            f"{where}: '{key}' cannot vary between trials. Model and training keys can, written in full, "
-            "such as model.dropout and train.lr."
-        )
+        raise UserError(f"{key} cannot vary between trials. Keys such as model.dropout and train.lr can.")
+
+
+def _parse(key: str, form: Any, home: Path) -> Dimension:
+    try:
+        written = _Written.model_validate(form if isinstance(form, dict) else {"choices": as_list(form)})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place, rule = ".".join([key, *map(str, problem["loc"])]), problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            rule = f"no such field. A key takes {', '.join(_Written.model_fields)}"
+        raise UserError(f"{place}: {rule}.") from None
+
+    def found(name: str, values: list[Any]) -> list[Any]:
+        return [anchored({name: value}, home)[name] for value in values]
+
+    when = {name: found(name, values) for name, values in written.when.items()}
+    return replace(Dimension(**dict(written)), when=when, choices=written.choices and found(key, written.choices))
+
+
+def _checked(key: str, dimension: Dimension, archs: list[str], order: list[str]) -> Dimension:
+    def owner(name: str) -> str:
+        return next(arch for arch in archs if name in keys_for(arch))
+
+    def values(name: str, written: list[Any]) -> list[Any]:
+        return [typed(name, value, owner(name)) for value in written]
+
+    check_varies(key)
+    if later := [name for name in dimension.when if name in order[order.index(key) :]]:
+        raise UserError(f"{key} depends on {later[0]}, which must come before it.")
+    if dimension.coverage and key != "train.max_length":
+        raise UserError(f"coverage chooses train.max_length, not {key}.")
+    if dimension.relative and key not in RECIPE_KEYS:
+        raise UserError(f"only {', '.join(RECIPE_KEYS)} can be relative to the recipe, not {key}.")
+    dimension = replace(dimension, when={name: values(name, wanted) for name, wanted in dimension.when.items()})
+    if dimension.choices:
+        return replace(dimension, choices=values(key, dimension.choices))
+    if dimension.coverage or dimension.relative:
+        return dimension
+    types = _json_types(key, owner(key))
+    if not types & {"integer", "number"}:
+        raise UserError(f"{key} is not a number, so it takes a list of choices and no range.")
+    if "integer" in types and (dimension.step or 1) % 1:
+        raise UserError(f"{key} is a whole number, so its step must be one too.")
+    low, high = values(key, [dimension.low, dimension.high])
+    return replace(dimension, low=low, high=high, whole="integer" in types)
+
+
+def _json_types(key: str, arch: str) -> set[str]:
+    section, _, name = key.partition(".")
+    fields = SECTIONS[section] if name in SECTIONS[section].model_fields else options_class(arch)
+    schema = fields.model_json_schema()["properties"][name]
+    return {form.get("type") for form in schema.get("anyOf", [schema])}

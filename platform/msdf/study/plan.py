@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from msdf.config.paths import lasting_directory
 from msdf.config.plugins import is_plugin, source_of
 from msdf.config.request import Request
 from msdf.config.schema import Job
@@ -21,12 +22,6 @@ from msdf.study.proposer import Proposer, trial_settings
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-def lasting_directory() -> Path:
-    """Where a relative `out` goes. A Ray job's working directory is deleted with the job."""
-    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "runtime_resources" in Path.cwd().parts
-    return Path(os.environ.get("MSDF_HOME", Path.home() / "msdf")) if in_job else Path()
 
 
 @dataclass(frozen=True)
@@ -62,8 +57,9 @@ class Plan:
     @cached_property
     def out(self) -> Path:
         if self.job.out:
-            return lasting_directory() / Path(self.job.out).expanduser()
+            return lasting_directory() / os.path.expanduser(self.job.out)
         settings = public(self.job.settings("search", "ablation", "tracking")) | self.identity
+        del settings["ablation.split"], settings["ablation.metric"]  # they read the same runs in another way
         settings |= {"variants": [vars(variant) for variant in self.proposer.variants], "trials": self.proposer.budget}
         digest = _digest(json.dumps(settings, sort_keys=True))
         stem = re.sub(r"[^\w-]+", "-", Path(self.job.data.train or "").stem).strip("-")[:40]

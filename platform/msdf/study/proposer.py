@@ -1,5 +1,6 @@
 """Who proposes a study's trials. `train`, `tune` and `ablate` differ in nothing else."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -28,6 +29,7 @@ class Proposer(ABC):
     def __init__(self, request: Request, materials: Materials) -> None:
         self.request, self.materials = request, materials
         self.metric = request.job.search.metric
+        self._began = time.time()
 
     @abstractmethod
     def propose(self, record: Record) -> Trial | None:
@@ -39,6 +41,14 @@ class Proposer(ABC):
     def relevant(self, trials: list[Trial]) -> list[Trial]:
         """The recorded trials that count towards this command's budget."""
         return trials
+
+    def not_to_retry(self, trials: list[Trial]) -> list[Trial]:
+        """Without those that failed under an earlier command, unless they diverged: they would do so again."""
+        return [
+            trial
+            for trial in trials
+            if trial.state != "failed" or trial.started > self._began or str(trial.error).startswith("Diverged")
+        ]
 
     def probes(self, trial: Trial) -> tuple[int, ...]:
         return ()
@@ -77,6 +87,9 @@ class Single(Proposer):
         super().__init__(request, materials)
         self.first = resolve(request.given, materials)
         self.archs, self.budget = [self.first.model.arch], 1
+
+    def relevant(self, trials: list[Trial]) -> list[Trial]:
+        return self.not_to_retry(trials)
 
     def propose(self, record: Record) -> Trial | None:
         return record.describe(record.ask().number, params={}, settings=trial_settings(self.first))

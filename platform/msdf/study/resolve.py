@@ -4,13 +4,12 @@ import numpy as np
 
 from msdf.config.architectures import options_class
 from msdf.config.base import Settings
-from msdf.config.schema import Job
+from msdf.config.schema import Job, ModelConfig
 from msdf.config.validation import applicable, make_job
 from msdf.errors import UserError, nearest
 from msdf.study.materials import Materials, Tokenized
 
-RECIPE_KEYS = ("train.lr", "train.head_lr", "train.fusion_lr", "model.dropout")
-_COVERED, _LONGEST_BY_DEFAULT = 0.99, 256
+_COVERED, LONGEST_BY_DEFAULT = 0.99, 256
 _LAYERS_NEEDED = {"second_to_last": 2, "sum_last_four": 4, "concat_last_four": 4}
 
 
@@ -25,13 +24,19 @@ def resolve(settings: Settings, materials: Materials) -> Job:
         "train.head_lr": recipe.head_lr,
         "train.fusion_lr": job.train.head_lr or recipe.head_lr,
         "train.epochs": recipe.epochs,
-        "train.max_length": min(data.length_covering(_COVERED), _LONGEST_BY_DEFAULT),
+        "train.max_length": min(data.length_covering(_COVERED), LONGEST_BY_DEFAULT),
         "train.seed": job.seed,
         "train.rare_class": None if job.train.imbalance is None else _rarest(data),
     }
     job = make_job({key: defaults.get(key) if value is None else value for key, value in job.settings().items()})
     _check_fit(job, data)
     return job
+
+
+def head_width(model: ModelConfig, data: Tokenized) -> int:
+    """The width of the vectors that the head reads."""
+    layers = 4 if model.layers == "concat_last_four" else 1
+    return (model.model_extra or {}).get("embedding_dim") or layers * data.encoder.config.hidden_size
 
 
 def _training_counts(data: Tokenized) -> dict[str, int]:
@@ -56,10 +61,7 @@ def _check_fit(job: Job, data: Tokenized) -> None:
         raise UserError(f"train.frozen_layers is {train.frozen_layers}, but {model.encoder} has {depth} layers.")
     if (train.max_length or 0) > encoder.max_length:
         raise UserError(f"train.max_length is {train.max_length}, but {model.encoder} takes {encoder.max_length}.")
-    width = options.get("embedding_dim") or encoder.config.hidden_size * (
-        4 if model.layers == "concat_last_four" else 1
-    )
-    if width % (heads := options.get("num_heads") or 1):
+    if (width := head_width(model, data)) % (heads := options.get("num_heads") or 1):
         fitting = ", ".join(str(count) for count in range(1, 33) if width % count == 0)
         raise UserError(f"model.num_heads is {heads}, which does not divide the width {width}. These do: {fitting}.")
     if (options.get("kept_features") or 0) > options.get("conv_channels", np.inf):

@@ -1,22 +1,23 @@
 """A search: known recipes first, then Optuna's samples, then the best few again on fresh seeds."""
 
+from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 import optuna
 
 from msdf.config.base import Settings
 from msdf.config.request import Request
+from msdf.config.validation import arch_of
 from msdf.errors import UserError
 from msdf.study.dimensions import Dimension
-from msdf.study.distributions import suggest
+from msdf.study.distributions import clamp, suggest
 from msdf.study.materials import Materials
 from msdf.study.proposer import Proposer, trial_settings
 from msdf.study.record import Record
 from msdf.study.resolve import resolve
 from msdf.study.space import Space
-from msdf.study.view import Trial
+from msdf.study.view import Trial, run_key
 
 
 def _searched(trials: list[Trial]) -> list[Trial]:
@@ -30,11 +31,12 @@ class Search(Proposer):
         super().__init__(request, materials)
         self.config = request.job.search
         self.space = Space(written, request, materials)
-        self.grid = self.space.grid()
         self.first = resolve(self.space.fixed | self.space.priors[0], materials)
-        self.archs = self.space.choices.get("model.arch", [self.first.model.arch])
-        distinct = self.grid and len(self.grid) + sum(prior not in self.grid for prior in self.space.priors)
-        self.trials = min(self.config.trials, distinct or self.config.trials)
+        self.archs = list(dict.fromkeys(map(arch_of, self.space.contexts())))
+        self.trials = self.config.trials
+        if self.space.can_repeat:
+            points = self.space.points(self.trials)
+            self.trials = min(self.trials, len(points) + sum(prior not in points for prior in self.space.priors))
         self.budget = self.trials + min(self.config.confirm_top, self.trials) * self.config.confirm_seeds
 
     def propose(self, record: Record) -> Trial | None:
@@ -78,10 +80,20 @@ class Search(Proposer):
         return max(self.trials // 4, min(self.trials, 2))  # later trials must have earlier ones to learn from
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"search.space": self.space.describe()}
+        identity = super().identity() | {"search.space": self.space.describe()}
+        if len(contexts := self.space.contexts()) > 1:  # a fixed key may matter to none but the later ones
+            keys = [run_key(trial_settings(resolve(context, self.materials))) for context in contexts]
+            identity["the digest of each architecture's and encoder's settings"] = ", ".join(key[:6] for key in keys)
+        return identity
 
     def outline(self) -> dict[str, Any]:
-        return {"searched": self.space.describe(), "pinned": self.space.pinned}
+        space = self.space
+        return {
+            "searched": space.describe(),
+            "start": space.start,
+            "pinned": space.pinned,
+            "minutes": self.config.minutes,
+        }
 
     def _sample(self, record: Record, searched: list[Trial]) -> Trial:
         record.study.sampler = self.policy.sampler(self.request.job.seed, len(searched))
@@ -99,16 +111,21 @@ class Search(Proposer):
         return self.space.draw(lambda key, distribution: suggest(handle, key, distribution))
 
     def _untried(self, record: Record, searched: list[Trial]) -> Settings | None:
-        """In a finite space Optuna repeats itself, so its choice is tried out on a copy of the study first."""
-        if self.grid is None:
+        """Where Optuna can repeat itself, its choice is tried out on a copy of the study first."""
+        if not self.space.can_repeat:
             return None
         copy = optuna.create_study(sampler=record.study.sampler, direction=record.study.direction)
-        copy.add_trials(record.study.get_trials(deepcopy=False))
+        for past in record.study.get_trials(deepcopy=False):
+            with suppress(ValueError):  # a first value from outside its range
+                copy.add_trial(past)
         tried = [trial.params for trial in searched]
-        if (params := self._draw(copy.ask())) not in tried:
-            return params
-        left = [point for point in self.grid if point not in tried]
-        return left[np.random.default_rng([self.request.job.seed, len(searched)]).integers(len(left))]
+        chance = optuna.samplers.RandomSampler((self.request.job.seed + len(searched)) % 2**32)
+        while (params := self._draw_on_grid(copy.ask())) in tried:
+            copy = optuna.create_study(sampler=chance)
+        return params
+
+    def _draw_on_grid(self, handle: optuna.Trial) -> Settings:
+        return self.space.draw(lambda key, within: clamp(suggest(handle, key, within), within))
 
     def _finalists(self, trials: list[Trial]) -> list[Trial]:
         complete = [trial for trial in _searched(trials) if trial.state == "complete"]

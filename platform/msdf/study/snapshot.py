@@ -1,5 +1,7 @@
 """A study's folder as a StudyView, with no need for its data files or its encoder."""
 
+from typing import cast
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -8,7 +10,7 @@ from msdf.config.schema import Job, ModelConfig
 from msdf.data.corpus import Corpus
 from msdf.files import read_json, replacing
 from msdf.study.folder import StudyFolder
-from msdf.study.view import Rows, StudyView, Trial, Variant, best_of, in_plan
+from msdf.study.view import Rows, Status, StudyView, Trial, Variant, best_of, in_plan
 
 _SHOWN_CHARACTERS = 500
 
@@ -46,7 +48,7 @@ def snapshot(folder: StudyFolder, trials: list[Trial], status: str | None = None
     return StudyView(
         out=folder.out,
         kind=header["kind"],
-        status=status or header["status"],
+        status=cast(Status, status or header["status"]),
         job=job,
         labels=header["labels"],
         data=header["data"],

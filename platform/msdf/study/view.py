@@ -15,6 +15,7 @@ from msdf.config.schema import Job
 from msdf.metrics import Scores, merit
 
 Kind = Literal["train", "tune", "ablate"]
+Status = Literal["running", "finished", "stopped", "failed"]
 State = Literal["running", "complete", "pruned", "failed"]
 
 
@@ -67,7 +68,7 @@ class Rows:
 class StudyView:
     out: Path
     kind: Kind
-    status: Literal["running", "finished", "stopped", "failed"]
+    status: Status
     job: Job
     labels: list[str]
     data: dict[str, Any]  # DataReport's fields

@@ -81,6 +81,8 @@ class Progress:
         else:
             result = (trial.error or f"at epoch {trial.curve[-1]['epoch']:.1f}").splitlines()[0][:200]
         what = pairs(trial.params, short=True) if trial.variant is None else f"{trial.variant}, seed {trial.seed}"
+        if trial.confirms is not None:
+            what = f"repeats trial {trial.confirms} with seed {trial.seed}"
         return f"trial {trial.number:<3} {trial.state:<8} {result:<15} {trial.seconds:4.0f} s  {what}"
 
     def _standing(self, finished: list[Trial], running: dict[int, float]) -> str:
@@ -91,7 +93,7 @@ class Progress:
         done = len(finished) - self.done_before + under_way
         if self.first_work is not None and done > 0.05 and wanted:
             left = (time.monotonic() - self.first_work) / done * max(wanted - under_way, 0)
-            if minutes := self.conductor.job.search.minutes:
+            if self.proposer.kind == "tune" and (minutes := self.conductor.job.search.minutes):
                 left = min(left, max(60 * minutes - self.conductor.seconds, 0))
             parts.append(f"about {timedelta(seconds=round(left))} left")
         return ", ".join(parts)

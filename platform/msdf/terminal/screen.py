@@ -42,9 +42,11 @@ class Screen:
         self.console.print(printable(text), style=style, soft_wrap=True)
 
     def fields(self, rows: Iterable[tuple[str, str]]) -> None:
+        previous = None
         for name, text in rows:
-            self.console.print(f"{name:<12}", style="bold", end="")
+            self.console.print(f"{'' if name == previous else name:<12}", style="bold", end="")
             self.say(text)
+            previous = name
 
     def table(self, header: list[str], rows: Iterable[list[str]]) -> None:
         table = Table(*header, box=None, pad_edge=False)
@@ -53,31 +55,7 @@ class Screen:
         self.console.print(table)
 
     def plan(self, plan: dict[str, Any]) -> None:
-        data, tokens, first = plan["data"], plan["tokens"], plan["first_trial"]
-        columns = f"text from {', '.join(data['text_columns'])}; label from {data['label_column']}"
-        lengths = f"median {tokens['median']}, 95% within {tokens['p95']}, longest {tokens['max']}"
-        rows = [
-            ("Data", f"{data['source']}: {data['read']:,} rows read; {columns}"),
-            ("Classes", f"{len(data['labels'])}: {_counts(data['labels'], _MOST_CLASSES)}"),
-            ("Splits", _counts(data["splits"])),
-            ("Dropped", "; ".join(f"{count:,}: {reason}" for reason, count in data["dropped"].items()) or "nothing"),
-            ("Tokens", f"{lengths}; max_length {tokens['max_length']} cuts {tokens['cut']:.1%} of the training texts"),
-            *(("Note", note) for note in data["notes"]),
-            ("Encoder", first["model.encoder"]),
-            (
-                "First trial",
-                pairs({key: first[key] for key in (*_FIRST_TRIAL, *plan.get("searched", {})) if key in first}),
-            ),
-            *(("Searched", f"{key}: {values}") for key, values in plan.get("searched", {}).items()),
-            *(("Pinned", pairs({key: first.get(key)})) for key in plan.get("pinned", [])),
-            *(
-                ("Variant", f"{each['name']}: {pairs(each['changes']) or 'no change'} (from {each['origin']})")
-                for each in plan.get("variants", [])
-            ),
-            ("Trials", f"{plan['trials']}, judged by validation {plan['metric']}"),
-            ("Out", plan["out"]),
-        ]
-        self.fields(rows)
+        self.fields([*_data_rows(plan["data"], plan["tokens"]), *_trial_rows(plan), ("Out", plan["out"])])
 
     def outcome(self, summary: dict[str, Any]) -> None:
         out, best, mlflow = summary["out"], summary["best"], summary["mlflow"]
@@ -90,12 +68,8 @@ class Screen:
             self.table(["variant", "mean", "std", "difference", "interval", "verdict"], map(_verdict_row, variants))
         rows = [("Trials", _counts(summary["trials"]))]
         if best:
-            rows += [
-                (
-                    "Best",
-                    f"trial {best['trial']}" + ("" if summary["command"] == "train" else f": {pairs(best['params'])}"),
-                )
-            ]
+            chosen = "" if summary["command"] == "train" else pairs(best["params"])
+            rows += [("Best", f"trial {best['trial']}" + (chosen and f": {chosen}"))]
             rows += [("Validation", _scores(best["validation"], summary["metric"]))]
             if best["test"]:
                 low, high = best["test_interval"]
@@ -124,6 +98,41 @@ class Screen:
                 for name, row in result["per_class"].items()
             ),
         )
+
+
+def _data_rows(data: dict[str, Any], tokens: dict[str, Any]) -> list[tuple[str, str]]:
+    taken = {"text": data["text_columns"], "label": [data["label_column"]]}
+    columns = "; ".join(f"{role} in column {', '.join(map(repr, names))}" for role, names in taken.items())
+    said = "|".join(
+        rf"Took column '?{re.escape(name)}'? of .* as the {role}\." for role in taken for name in taken[role]
+    )
+    lengths = f"median {tokens['median']}, 95% within {tokens['p95']}, longest {tokens['max']}"
+    return [
+        ("Data", f"{data['source']}: {data['read']:,} rows read; {columns}"),
+        ("Classes", f"{len(data['labels'])}: {_counts(data['labels'], _MOST_CLASSES)}"),
+        ("Splits", _counts(data["splits"])),
+        ("Dropped", "; ".join(f"{count:,}: {reason}" for reason, count in data["dropped"].items()) or "nothing"),
+        ("Tokens", f"{lengths}; max_length {tokens['max_length']} cuts {tokens['cut']:.1%} of the training texts"),
+        *(("Note", note) for note in data["notes"] if not re.fullmatch(said, note)),
+    ]
+
+
+def _trial_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
+    first, searched = plan["first_trial"], plan.get("searched", {})
+    shown = {key: first[key] for key in _FIRST_TRIAL if key not in searched}
+    rows = [("Encoder", first["model.encoder"]), ("Reference" if "variants" in plan else "Settings", pairs(shown))]
+    for key, values in searched.items():
+        source = ", from the job" if key in plan["start"] else ""
+        rows += [("Searched", f"{key}: {values}" + (f"; first {show(first[key])}{source}" if key in first else ""))]
+    rows += [("Pinned", pairs({key: first.get(key, value)})) for key, value in plan.get("pinned", {}).items()]
+    for each in plan.get("variants", []):
+        rows += [("Variants", f"{each['name']}: {pairs(each['changes']) or 'no change'} (from {each['origin']})")]
+    budget = f"{plan['trials']} by `msdf {plan['command']}`"
+    if "variants" in plan:
+        budget += f" ({len(plan['variants'])} variants x {plan['seeds']} seed{'s' * (plan['seeds'] > 1)})"
+    if plan.get("minutes"):
+        budget += f", or as many as fit in {plan['minutes']:g} minutes"
+    return [*rows, ("Trials", f"{budget}, judged by {plan.get('split', 'validation')} {plan['metric']}")]
 
 
 def _scores(scores: dict[str, float], metric: str) -> str:

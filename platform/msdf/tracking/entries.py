@@ -6,6 +6,7 @@ from typing import Any
 
 import msdf
 from msdf.config.base import Settings
+from msdf.config.schema import ModelConfig
 from msdf.config.secrets import public
 from msdf.study.plan import Plan
 from msdf.study.view import Trial
@@ -39,18 +40,15 @@ def provenance(plan: Plan) -> dict[str, str]:
 
 
 def encoder_revision(plan: Plan, settings: Settings) -> dict[str, str]:
-    wanted = (settings["model.encoder"], settings["model.revision"])
-    encoders = (view.encoder for view in plan.materials.encoders.values())
-    return {
-        "encoder.revision": each.revision for each in encoders if (each.choice.encoder, each.choice.revision) == wanted
-    }
+    source = ModelConfig.model_construct(encoder=settings["model.encoder"], revision=settings["model.revision"]).source
+    view = plan.materials.encoders.get(source)  # none for a run of an ablation's earlier plan
+    return {"encoder.revision": view.encoder.revision} if view else {}
 
 
 def study_params(plan: Plan) -> Settings:
-    """The settings that hold for the whole study. Those that a later command may change are tags."""
-    varied = set(plan.proposer.outline().get("searched", {})) | {
-        key for v in plan.proposer.variants for key in v.changes
-    }
+    """The settings that hold for the whole study. A param cannot change, so budgets are left out."""
+    varied = {key for variant in plan.proposer.variants for key in variant.changes}
+    varied |= set(plan.proposer.outline().get("searched", {}))
     settings = plan.job.settings("seed", "data") | plan.proposer.first.settings("model", "train")
     kept = {key: value for key, value in public(settings).items() if key not in varied and value is not None}
     return kept | {"search.metric": plan.job.search.metric}

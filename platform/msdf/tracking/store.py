@@ -1,6 +1,7 @@
 """Which MLflow store a study uses, and MLflow itself, imported with its outside calls off."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,7 +14,9 @@ def own_uri(out: Path) -> str:
 
 
 def tracking_uri(named: str | None, out: Path) -> str:
-    return named or os.environ.get("MLFLOW_TRACKING_URI") or own_uri(out)
+    uri = named or os.environ.get("MLFLOW_TRACKING_URI") or own_uri(out)
+    # An absolute path, so that summary.json names the same file from any working directory.
+    return re.sub(r"^sqlite:///(?![/:])", lambda start: f"{start[0]}{quote(str(Path.cwd()))}/", uri)
 
 
 def import_mlflow() -> Any:

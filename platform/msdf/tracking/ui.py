@@ -2,10 +2,11 @@
 
 import os
 import socket
-import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -16,6 +17,8 @@ from msdf.errors import UserError
 from msdf.files import read_json
 from msdf.study.folder import StudyFolder
 from msdf.tracking.store import own_uri, tracking_uri
+
+_LOG = "ui.log"
 
 
 def _free_port(wanted: int | None) -> int:
@@ -29,12 +32,14 @@ def _free_port(wanted: int | None) -> int:
 
 def open_ui(folder: StudyFolder, port: int | None, say: Callable[[str], Any]) -> None:
     """Serves on loopback until interrupted. A study on a tracking server needs only its address."""
-    header = folder.header()
+    named = folder.header()["job"]["tracking"]["uri"]
     known = read_json(folder.summary).get("mlflow", {}) if folder.summary.exists() else {}
-    own = (folder.out / "mlflow.db").exists() and known.get("tracking_uri", "mlflow.db").endswith("mlflow.db")
-    uri = own_uri(folder.out) if own else known.get("tracking_uri") or header["job"]["tracking"]["uri"]
+    uri = known.get("tracking_uri") or named
+    if (folder.out / "mlflow.db").exists() and (uri or "mlflow.db").endswith("mlflow.db"):
+        uri = own_uri(folder.out)  # the folder may have moved
+    uri = tracking_uri(uri, folder.out)
     page = f"/#/experiments/{known['experiment_id']}/runs" if known.get("experiment_id") else ""
-    if (uri := uri or tracking_uri(None, folder.out)).startswith(("http://", "https://")):
+    if uri.startswith(("http://", "https://")):
         say(f"This study is on a tracking server: {redact(uri).replace('***@', '').rstrip('/')}{page}")
         return
     if "***" in uri:
@@ -42,20 +47,36 @@ def open_ui(folder: StudyFolder, port: int | None, say: Callable[[str], Any]) ->
             raise UserError(f"A study stores no password. Set MLFLOW_TRACKING_URI to {uri}, with its credentials.")
         uri = os.environ["MLFLOW_TRACKING_URI"]
     port = _free_port(port)
-    say(f"MLflow will be at http://127.0.0.1:{port}{page} in a few seconds. Ctrl-C stops it.")
+    say("Starting MLflow.")
+    with suppress(KeyboardInterrupt), _server(uri, port, folder.out) as server:
+        while server.poll() is None and not _listens(port):
+            time.sleep(0.2)
+        if server.poll() is None:
+            say(f"MLflow is at http://127.0.0.1:{port}{page} until Ctrl-C.")
+        if server.wait():
+            raise UserError(f"MLflow's server stopped. Its log is {folder.out / _LOG}.")
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def _server(uri: str, port: int, out: Path) -> Iterator[psutil.Popen]:
     # The store goes by the environment, where other users of the machine cannot read it.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    with (folder.out / "ui.log").open("w") as log:
-        server = psutil.Popen(
-            command, env=NO_TELEMETRY | os.environ | settings, cwd=folder.out, stdout=log, stderr=subprocess.STDOUT
-        )
-        try:
-            if server.wait():
-                raise UserError(f"MLflow's server stopped. Its log is {log.name}.")
-        except KeyboardInterrupt:
-            pass
-        finally:
-            with suppress(psutil.NoSuchProcess):
-                for process in [*server.children(recursive=True), server]:
-                    process.terminate()
+    with (out / _LOG).open("w") as log:
+        server = psutil.Popen(command, env=NO_TELEMETRY | os.environ | settings, cwd=out, stdout=log, stderr=log)
+    try:
+        yield server
+    finally:
+        processes = []
+        with suppress(psutil.NoSuchProcess):
+            processes = [*server.children(recursive=True), server]
+        for stop in ("terminate", "kill"):
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    getattr(process, stop)()
+            processes = psutil.wait_procs(processes, timeout=5)[1]
