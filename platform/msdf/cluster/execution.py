@@ -7,13 +7,14 @@ from contextlib import contextmanager
 
 import ray
 
-from msdf.cluster import nodes, trainer
+from msdf.cluster import trainer
 from msdf.cluster.fleet import Fleet
+from msdf.cluster.nodes import Cluster, this_machine
 from msdf.cluster.scheduling import schedule
 from msdf.cluster.session import connected, is_embedded
 from msdf.environment import variables
 from msdf.errors import UserError
-from msdf.study.capacity import Nodes, Slot, size_slot, training_nodes
+from msdf.study.capacity import Nodes, Slot, size_slot
 from msdf.study.conductor import Conductor
 from msdf.study.plan import Plan
 
@@ -25,7 +26,7 @@ def _slot_for(plan: Plan, cluster: list[Nodes]) -> Slot:
 def check_resources(plan: Plan) -> None:
     """Of this machine, before Ray starts. A cluster's are checked on joining it."""
     if is_embedded(plan.job.resources.address):
-        _slot_for(plan, nodes.this_machine())
+        _slot_for(plan, this_machine())
 
 
 class Execution:
@@ -41,16 +42,16 @@ class Execution:
 @contextmanager
 def starting(plan: Plan, conductor: Conductor, stop: threading.Event) -> Iterator[Execution]:
     """Slots start in the background, so the caller can do other work before it calls `run`."""
-    resources, ours = plan.job.resources, is_embedded(plan.job.resources.address)
+    resources, callers_connection = plan.job.resources, ray.is_initialized()
+    machine = this_machine() if is_embedded(resources.address) else None
     with (
+        tempfile.TemporaryDirectory(prefix="msdf-", ignore_cleanup_errors=True) as scratch,
         connected(resources.address),
         variables(trainer.SETTINGS),
-        tempfile.TemporaryDirectory(prefix="msdf-", ignore_cleanup_errors=True) as scratch,
     ):
-        slot = _slot_for(plan, nodes.this_machine() if ours else nodes.largest())
+        cluster = Cluster.embedded(machine) if machine else Cluster.joined()
+        slot = _slot_for(plan, cluster.largest(cluster.present()))
         most = plan.proposer.budget if resources.concurrent_trials == "auto" else resources.concurrent_trials
-        if ours:
-            most = min(most, slot.count_on(training_nodes(nodes.this_machine())))
         conductor.worker_settings = {
             "resources.workers_per_trial": slot.workers,
             "resources.cpus_per_worker": slot.cpus,
@@ -59,9 +60,9 @@ def starting(plan: Plan, conductor: Conductor, stop: threading.Event) -> Iterato
             "inputs": {name: ray.put(view.inputs()) for name, view in plan.materials.encoders.items()},
             "head_sources": plan.head_sources,
         }
-        stall_minutes = plan.job.recovery.stall_minutes
-        fleet = Fleet(slot, lambda: min(conductor.wanted, most), worker_config, stall_minutes, scratch, ours, stop)
+        site = trainer.Site(slot, worker_config, scratch, private=machine is not None)
+        fleet = Fleet(site, cluster, lambda: min(conductor.wanted, most), plan.job.recovery.stall_minutes, stop)
         try:
             yield Execution(conductor, fleet, most)
         finally:
-            fleet.close()
+            fleet.close(leaving=not callers_connection)

@@ -31,6 +31,8 @@ class Mailbox:
         self._messages: dict[int, deque[Message]] = defaultdict(deque)
         self._changed = asyncio.Event()
         self._slots_wanted = float("inf")
+        self._retiring: set[int] = set()
+        self._newest_slot = -1
         self._closed = False
 
     def _notify(self) -> None:
@@ -44,10 +46,11 @@ class Mailbox:
 
     async def announce(self, slot: int, workers: list[Any], device: str) -> None:
         self._slots[slot] = _Slot(workers, device)
+        self._newest_slot = max(self._newest_slot, slot)
 
     async def next_order(self, slot: int) -> Any:
         """An order, WAIT, or None when the slot should exit."""
-        while slot in self._slots and not self._closed:
+        while slot in self._slots and not (self._closed or slot in self._retiring):
             if self._orders:
                 mine = self._slots[slot]
                 mine.trial, order = self._orders.popleft()
@@ -110,15 +113,23 @@ class Mailbox:
             return []
         if gone.trial is not None:
             self._messages[gone.trial].append(message)
-        if gone.answer:
+        if gone.answer and not gone.answer.done():
             gone.answer.set_result(False)
         self._notify()
         return gone.workers
 
-    async def status(self, slots_wanted: int) -> dict[int, dict[str, Any]]:
-        """Each slot that is up. Idle ones beyond `slots_wanted` are told to exit."""
-        if slots_wanted != self._slots_wanted:
-            self._slots_wanted = slots_wanted
+    async def drop_slot_of(self, trial: int, message: Message) -> None:
+        for number in [number for number, slot in self._slots.items() if slot.trial == trial]:
+            await self.drop(number, message)
+
+    async def came_up_since(self, slot: int) -> bool:
+        """Whether this slot or a later one has ever been up."""
+        return self._newest_slot >= slot
+
+    async def status(self, slots_wanted: int, retiring: set[int]) -> dict[int, dict[str, Any]]:
+        """Each slot that is up. Idle ones that are retiring, or beyond `slots_wanted`, are told to exit."""
+        if (slots_wanted, retiring) != (self._slots_wanted, self._retiring):
+            self._slots_wanted, self._retiring = slots_wanted, retiring
             self._notify()
         now = time.monotonic()
         return {

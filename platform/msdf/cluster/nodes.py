@@ -1,15 +1,14 @@
-"""What a cluster has now, and what its autoscaler may give it."""
+"""The nodes that a study has now, and those that an autoscaler may give it."""
 
 import math
+from dataclasses import dataclass
 
 import psutil
 import ray
-from ray._private import state, utils
+from ray._private import utils
 
-from msdf.cluster.stand_in import HEAD
+from msdf.cluster import HEAD, autoscaler
 from msdf.study.capacity import Nodes
-
-_UNLIMITED = 10_000
 
 
 def this_machine() -> list[Nodes]:
@@ -19,27 +18,29 @@ def this_machine() -> list[Nodes]:
     return [Nodes(utils.get_num_cpus(override_docker_cpu_warning=True), torch.cuda.device_count(), memory, 1, True)]
 
 
-def present() -> list[Nodes]:
-    alive = (node["Resources"] for node in ray.nodes() if node["Alive"])
-    return [Nodes(has.get("CPU", 0), has.get("GPU", 0), has.get("memory", math.inf), 1, HEAD in has) for has in alive]
+def _nodes(resources: dict[str, float], count: int = 1) -> Nodes:
+    has = {"CPU": 0, "GPU": 0, "memory": math.inf} | resources
+    return Nodes(has["CPU"], has["GPU"], has["memory"], count, HEAD in has)
 
 
-def head_id() -> str:
-    return next(node["NodeID"] for node in ray.nodes() if node["Alive"] and HEAD in node["Resources"])
+@dataclass(frozen=True)
+class Cluster:
+    head_id: str
+    launchable: list[Nodes]
+    fixed: list[Nodes] | None = None  # an embedded run's machine, measured before Ray took its share of the memory
 
+    @classmethod
+    def embedded(cls, machine: list[Nodes]) -> "Cluster":
+        return cls(ray.get_runtime_context().get_node_id(), [], machine)
 
-def largest() -> list[Nodes]:
-    config, now = state.state.get_cluster_config(), present()
-    if config is None:
-        return now
-    groups = [
-        Nodes(
-            group.resources.get("CPU", 0),
-            group.resources.get("GPU", 0),
-            group.resources.get("memory", math.inf),
-            _UNLIMITED if group.max_count < 0 else group.max_count,
-        )
-        for group in config.node_group_configs
-        if group.max_count and "head" not in group.name.lower()
-    ]
-    return [*(nodes for nodes in now if nodes.is_head), *groups] if groups else now
+    @classmethod
+    def joined(cls) -> "Cluster":
+        head = next(node for node in ray.nodes() if node["Alive"] and HEAD in node["Resources"])
+        types = ray.get(ray.remote(num_cpus=0, resources={HEAD: 0.001})(autoscaler.worker_types).remote())
+        return cls(head["NodeID"], [_nodes(resources, count) for resources, count in types])
+
+    def present(self) -> list[Nodes]:
+        return self.fixed or [_nodes(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+
+    def largest(self, present: list[Nodes]) -> list[Nodes]:
+        return [*(nodes for nodes in present if nodes.is_head), *self.launchable] if self.launchable else present

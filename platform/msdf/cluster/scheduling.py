@@ -1,7 +1,7 @@
 """Ray Tune over the study's record: a searcher that takes the conductor's orders, and a scheduler that asks it."""
 
-import logging
 import pickle
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -12,9 +12,8 @@ from ray.tune.search import Searcher
 from msdf.cluster.fleet import Fleet
 from msdf.cluster.stand_in import StandIn
 from msdf.environment import variables
+from msdf.errors import first_line
 from msdf.study.conductor import Conductor
-
-log = logging.getLogger(__name__)
 
 # The record is the study's memory, so Tune need keep none, and stopping is the runner's business.
 _TUNE_SETTINGS = {
@@ -37,6 +36,9 @@ class _Link:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _Link, ()
 
+    def is_over(self) -> bool:
+        return self.fleet.closing.is_set() or self.fleet.stop.is_set() or not self.conductor.wanted
+
     def fail(self, error: Exception) -> None:
         """Tune would log the driver's own error, such as a full disk, and carry on."""
         self.error = self.error or error
@@ -47,6 +49,24 @@ class _ParcelLost(Exception):
     pass
 
 
+class _Over(Exception):
+    pass
+
+
+class _WhenOver(tune.Stopper):
+    def __init__(self, link: _Link) -> None:
+        self.link = link
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        """Raises, as Tune's own ending waits for stand-ins to start, then writes and reads back every trial."""
+        if self.link.is_over():
+            raise _Over
+        return False
+
+
 class _RecordSearcher(Searcher):
     def __init__(self, link: _Link) -> None:
         super().__init__()
@@ -54,7 +74,7 @@ class _RecordSearcher(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         conductor, fleet = self.link.conductor, self.link.fleet
-        if fleet.closing.is_set() or not conductor.wanted:
+        if self.link.is_over():
             return Searcher.FINISHED
         try:
             order = conductor.next_order() if len(conductor.live) < fleet.size else None
@@ -83,7 +103,7 @@ class _RecordScheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         number, message, mailbox = trial.config["trial"], result["message"].pop(), self.link.fleet.mailbox
-        if self.link.fleet.closing.is_set():
+        if self.link.is_over():
             return TrialScheduler.STOP
         try:
             goes_on = self.link.conductor.hear(number, message, lambda: self._parcel(number))
@@ -96,22 +116,22 @@ class _RecordScheduler(FIFOScheduler):
         return TrialScheduler.CONTINUE if goes_on else TrialScheduler.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
-        if not self.link.fleet.closing.is_set():
+        if not self.link.is_over():
             self.link.fleet.fatal = f"A Ray Tune actor on the head died, in trial {trial.config['trial']}"
 
     def _parcel(self, number: int) -> Any:
         try:
             if boxed := ray.get(self.link.fleet.mailbox.parcel.remote(number)):
                 return ray.get(boxed[0])
-        except ray.exceptions.ObjectLostError:
-            log.warning("Trial %d lost its worker while handing over", number)
+        except ray.exceptions.ObjectLostError as error:
+            self.link.fleet.mailbox.drop_slot_of.remote(number, {"kind": "lost", "error": first_line(error)})
         raise _ParcelLost
 
 
 def schedule(conductor: Conductor, fleet: Fleet, most_slots: int) -> None:
     """Run trials until the conductor wants no more, or the fleet closes."""
     link = _Link(conductor, fleet)
-    with variables(_TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(most_slots)}):
+    with variables(_TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(most_slots)}), suppress(_Over):
         tune.Tuner(
             StandIn,
             tune_config=tune.TuneConfig(
@@ -119,7 +139,8 @@ def schedule(conductor: Conductor, fleet: Fleet, most_slots: int) -> None:
             ),
             run_config=tune.RunConfig(
                 name="tune",
-                storage_path=fleet.scratch,
+                storage_path=fleet.site.scratch,
+                stop=_WhenOver(link),
                 verbose=0,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),

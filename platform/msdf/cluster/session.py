@@ -14,6 +14,7 @@ from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader
 
 import msdf
+from msdf.config.secrets import redact
 from msdf.environment import NO_TELEMETRY, variables
 from msdf.errors import UserError, first_line
 
@@ -45,7 +46,7 @@ def _join(address: str) -> None:
     try:
         ray.init(address, runtime_env=None if in_job else {"py_modules": [msdf]})
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-        raise UserError(f"Cannot join the Ray cluster at '{address}': {first_line(error)}") from error
+        raise UserError(f"Cannot join the Ray cluster at '{redact(address)}': {redact(first_line(error))}") from None
 
 
 @contextmanager

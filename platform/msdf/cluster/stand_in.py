@@ -5,7 +5,7 @@ from typing import Any
 import ray
 from ray import tune
 
-HEAD = "node:__internal_head__"
+from msdf.cluster import HEAD
 
 
 class StandIn(tune.Trainable):

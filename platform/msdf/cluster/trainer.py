@@ -1,76 +1,85 @@
 """A slot's TorchTrainer, without the parts of Ray Train that a slot never uses.
 
 Each such part is a process that takes over a second and 200 MB to start. Leaving them out reaches into Ray Train's
-callbacks, which is why pyproject.toml holds Ray to one minor version.
+internals, which is why pyproject.toml holds Ray to one minor version.
 """
 
-from typing import TYPE_CHECKING, Any
+import threading
+from dataclasses import dataclass, field
+from typing import Any
 
+import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
-from ray.train.backend import Backend, BackendConfig
-from ray.train.v2._internal.callbacks import DatasetsCallback
+from ray.train.v2._internal.callbacks import DatasetsCallback, WorkingDirectorySetupCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2._internal.execution.callback import WorkerGroupCallback
+from ray.train.v2._internal.constants import get_env_vars_to_propagate
+from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
+from msdf.cluster.trainer_parts import NoCoordinator, NoDatasets, NoStore
 from msdf.cluster.worker import serve
+from msdf.study.capacity import Slot
 
-if TYPE_CHECKING:
-    from msdf.study.capacity import Slot
-
-SETTINGS = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0", "RAY_TRAIN_METRICS_ENABLED": "0"}
-
-
-class _SharedDevices(Backend):
-    share_cuda_visible_devices = True
+SETTINGS = {
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+}
 
 
-class _NoStore(BackendConfig):
-    """In place of TorchConfig, whose rendezvous store listens on every interface."""
-
-    backend = "none"
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _SharedDevices
+class Abandoned(Exception):
+    """The driver is leaving the cluster, which ends the slot."""
 
 
-class _NoDatasets(WorkerGroupCallback):
-    def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
-        return {"dataset_shard_provider": [None] * len(workers)}
+@dataclass(frozen=True)
+class Site:
+    """What all of a study's slots share."""
+
+    slot: Slot
+    worker_config: dict[str, Any]
+    scratch: str
+    private: bool
+    leaving: threading.Event = field(default_factory=threading.Event)
 
 
 class SlotTrainer(TorchTrainer):
-    def __init__(
-        self,
-        number: int,
-        slot: "Slot",
-        config: dict[str, Any],
-        selector: dict[str, str] | None,
-        scratch: str,
-        private: bool,
-    ) -> None:
-        # The cleaner needs the dashboard, and a private cluster has none; nor does it outlive its driver.
-        self._unused = (DatasetsCallback, PlacementGroupCleanerCallback) if private else (DatasetsCallback,)
-        rendezvous = f"file://{scratch}/team-{number}" if private and slot.workers > 1 else None
+    def __init__(self, number: int, site: Site, selector: dict[str, str] | None) -> None:
+        self._site, slot = site, site.slot
+        rendezvous = f"file://{site.scratch}/team-{number}" if site.private and slot.workers > 1 else None
+        own = {"slot": number, "cpus": slot.cpus, "gpus": slot.gpus, "rendezvous": rendezvous}
         super().__init__(
             serve,
-            train_loop_config=config | {"slot": number, "cpus": slot.cpus, "gpus": slot.gpus, "rendezvous": rendezvous},
-            torch_config=_NoStore() if private or slot.workers == 1 else None,  # type: ignore[arg-type]
+            train_loop_config=site.worker_config | own,
+            torch_config=NoStore() if site.private or slot.workers == 1 else None,  # type: ignore[arg-type]
             scaling_config=ScalingConfig(
                 num_workers=slot.workers,
                 use_gpu=slot.gpus > 0,
-                resources_per_worker={"CPU": slot.cpus} | ({"GPU": slot.gpus} if slot.gpus else {}),
+                resources_per_worker=slot.resources,
                 label_selector=selector,
             ),
             run_config=RunConfig(
                 name=f"slot-{number}",
-                storage_path=scratch,
+                storage_path=site.scratch,
                 # The fleet replaces a slot that fails, once it has told the driver.
                 failure_config=FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0),
             ),
         )
 
     def _create_default_callbacks(self) -> list[Any]:
-        kept = [callback for callback in super()._create_default_callbacks() if not isinstance(callback, self._unused)]
-        return [*kept, _NoDatasets()]
+        unused: tuple[type, ...] = (DatasetsCallback, WorkingDirectorySetupCallback)
+        if self._site.private:  # which has no dashboard for the cleaner to ask, and does not outlive its driver
+            unused += (PlacementGroupCleanerCallback,)
+        return [*(each for each in super()._create_default_callbacks() if not isinstance(each, unused)), NoDatasets()]
+
+    def _initialize_and_run_controller(self, **arguments: Any) -> Any:
+        """Train's own waits without end, and a thread inside Ray during `ray.shutdown` can crash or restart it."""
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        settings = get_env_vars_to_propagate() | {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0"}
+        actor: Any = ray.remote(num_cpus=0, label_selector=here, runtime_env={"env_vars": settings})(TrainController)
+        controller = actor.remote(**arguments | {"scaling_policy": NoCoordinator(self.scaling_config)})
+        running = controller.run.remote()
+        while not ray.wait([running], timeout=0.1)[0]:
+            if self._site.leaving.is_set():
+                raise Abandoned
+        ray.get(running)
+        return ray.get(controller.get_result.remote())

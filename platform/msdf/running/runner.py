@@ -2,10 +2,11 @@
 
 import errno
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar
 
 from optuna.exceptions import StorageInternalError
 from sqlalchemy.exc import OperationalError
@@ -14,11 +15,12 @@ from msdf.analysis.floor import tfidf_floor
 from msdf.cluster.execution import check_resources, starting
 from msdf.config.request import portable
 from msdf.config.schema import nest
-from msdf.config.secrets import public
+from msdf.config.secrets import public, redact
 from msdf.config.validation import make_job
 from msdf.data.loading import save_table
 from msdf.errors import StudyFailed, UserError, first_line
 from msdf.files import write_json
+from msdf.running.backup import Backup
 from msdf.running.results import predict_test, save_winner, summarise
 from msdf.running.surroundings import listen, noise_to, stop_requests
 from msdf.study.conductor import Conductor
@@ -30,6 +32,8 @@ from msdf.terminal.progress import Progress
 from msdf.terminal.screen import Screen
 from msdf.tracking.mirror import Mirror
 
+T = TypeVar("T")
+
 
 def run_study(plan: Plan, screen: Screen) -> dict[str, Any]:
     """Returns what it wrote to summary.json."""
@@ -38,10 +42,15 @@ def run_study(plan: Plan, screen: Screen) -> dict[str, Any]:
         view.weights  # noqa: B018 - fetched now, so that a fault in them is told before Ray starts
     folder = StudyFolder(plan.out)
     try:
-        with folder.locked():
+        with folder.locked(), stop_requests() as stop:
             run = _Run(plan, folder, screen)
-            with noise_to(folder.log), stop_requests() as stop:
+            with noise_to(folder.log, run.scrub):
                 summary = run.complete(stop)
+    except (KeyboardInterrupt, SystemExit):  # a second Ctrl-C, or SIGTERM in the moment that Ray has it
+        screen.outcome({"status": "stopped", "out": str(folder.out), "best": None, "mlflow": {}})
+        raise KeyboardInterrupt from None
+    except (ConnectionError, TimeoutError):
+        raise
     except (OSError, OperationalError, StorageInternalError) as error:
         cause = error.__cause__ or error
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in str(cause)
@@ -60,6 +69,9 @@ class _Run:
     def __init__(self, plan: Plan, folder: StudyFolder, screen: Screen) -> None:
         self.plan, self.folder, self.screen = plan, folder, screen
         proposer, corpus = plan.proposer, plan.materials.corpus
+        self.backup = Backup(plan.job.recovery.storage, folder) if plan.job.recovery.storage else None
+        if self.backup and self.backup.restore():
+            screen.say(f"Brought {folder.out} back from its backup.")
         tables = {f"data.{split}": str(folder.out / "data" / split) for split in plan.request.tables}
         job = make_job(portable(public(plan.job.settings())) | tables)
         folder.begin(
@@ -80,35 +92,43 @@ class _Run:
         if not folder.rows.exists():
             save_rows(folder, corpus)
         self.record = Record(folder.record, job.search.metric)
-        self.conductor = Conductor(job, proposer, self.record, folder)
+        self.conductor = Conductor(job, proposer, self.record, folder, self.scrub)
         self.mirror = Mirror(plan, folder, self.record)
 
-    def complete(self, stop: threading.Event) -> dict[str, Any]:
-        with ThreadPoolExecutor(1) as background:
-            try:
-                floor = self._run_trials(stop, background)
-            except BaseException:
-                self.mirror.finish({"status": "stopped"}, [], patient=False)
-                raise
-            if not stop.is_set():
-                floor.result()
-        return self._conclude()
+    def scrub(self, text: str) -> str:
+        return redact(text, self.mirror.uri, self.plan.job.recovery.storage)
 
-    def _run_trials(self, stop: threading.Event, background: ThreadPoolExecutor) -> Future[None]:
-        with ExitStack() as stack:
-            execution = None
-            if self.conductor.wanted:
-                if done := sum(trial.state != "running" for trial in self.plan.proposer.relevant(self.record.trials)):
-                    self.screen.say(f"Going on from {done} finished trials.")
-                self._write_summary("running")
-                execution = stack.enter_context(starting(self.plan, self.conductor, stop))
-                listen(stop)
-                self.screen.say(f"Each trial gets {execution.fleet.slot}. Ray's log is {self.folder.log}.")
-            self.mirror.start()
-            floor = background.submit(self._find_floor)
-            if execution:
-                with Progress(self.screen, self.conductor, lambda: execution.fleet.status):
-                    execution.run()
+    def complete(self, stop: threading.Event) -> dict[str, Any]:
+        try:
+            if self.backup:
+                self.backup.start()
+            with ExitStack() as cluster:
+                floor = self._run_trials(stop, cluster)
+                ending = _in_background(lambda: self._conclude(floor))  # while Ray shuts down
+            return ending.result()
+        except BaseException:
+            self.mirror.finish({"status": "stopped"}, [], patient=False)
+            with suppress(OSError):  # the disk may be the cause
+                self.folder.update_header(status="stopped")
+                self._write_summary("stopped")
+            if self.backup:
+                self.backup.finish(patient=False)
+            raise
+
+    def _run_trials(self, stop: threading.Event, cluster: ExitStack) -> Future[None]:
+        execution = None
+        if self.conductor.wanted:
+            if done := sum(trial.state != "running" for trial in self.plan.proposer.relevant(self.record.trials)):
+                self.screen.say(f"Going on from {done} finished trials.")
+            self._write_summary("running")
+            execution = cluster.enter_context(starting(self.plan, self.conductor, stop))
+            listen(stop)
+            self.screen.say(f"Each trial gets {execution.fleet.slot}. Ray's log is {self.folder.log}.")
+        self.mirror.start()
+        floor = _in_background(self._find_floor)
+        if execution:
+            with Progress(self.screen, self.conductor, lambda: execution.fleet.status):
+                execution.run()
         return floor
 
     def _find_floor(self) -> None:
@@ -116,15 +136,18 @@ class _Run:
             write_json(self.folder.floor, tfidf_floor(self.plan.materials.corpus))
 
     def _write_summary(self, status: str) -> None:
-        write_json(self.folder.summary, summarise(snapshot(self.folder, self.record.trials, status), None))
+        summary = summarise(snapshot(self.folder, self.record.trials, status), None)
+        write_json(self.folder.summary, summary | {"mlflow": self.mirror.identifiers()})
 
-    def _conclude(self) -> dict[str, Any]:
+    def _conclude(self, floor: Future[None]) -> dict[str, Any]:
         plan, folder, trials = self.plan, self.folder, self.record.trials
         winner, test, files = plan.proposer.winner(trials), None, []
         status = "stopped" if self.conductor.wanted else "finished" if winner else "failed"
         if winner and status == "finished":
             save_winner(plan, folder, winner)
             test = predict_test(plan, folder, winner)
+        if status != "stopped":
+            floor.result()
         folder.update_header(status=status, winner=winner and winner.number)
         view = snapshot(folder, trials)
         summary = summarise(view, test)
@@ -134,6 +157,24 @@ class _Run:
 
             files = write_report(view, summary.get("variants"))
         self.mirror.finish(summary, files, patient=status != "stopped")
-        summary["mlflow"] = self.mirror.identifiers()
+        summary = summary | {"mlflow": self.mirror.identifiers()}
         write_json(folder.summary, summary)
+        if self.backup:
+            self.backup.finish(patient=status != "stopped")
+            if error := self.backup.error:
+                self.screen.say(f"The backup is behind ({error}). The same command again brings it up to date.")
         return summary
+
+
+def _in_background(work: Callable[[], T]) -> Future[T]:
+    """In a daemon thread, which a stop need not wait for."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

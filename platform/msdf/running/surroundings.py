@@ -1,11 +1,17 @@
 """The process around a running study: its signals, and where libraries' noise goes."""
 
+import io
 import logging
+import re
 import signal
+import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from typing import Any
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 @contextmanager
@@ -37,13 +43,27 @@ def listen(stop: threading.Event) -> None:
         signal.signal(signal.SIGTERM, request)
 
 
+class _Log(io.TextIOBase):
+    """Holds no credential, and never fails its writer: not on a full disk, nor one that keeps it after the study."""
+
+    def __init__(self, path: Path, scrub: Callable[[str], str]) -> None:
+        self.file, self.scrub = path.open("ab", buffering=0), scrub
+
+    def write(self, text: str) -> int:
+        if self.file.closed:
+            return sys.stderr.write(text)
+        with suppress(OSError):
+            self.file.write(_COLOUR.sub("", self.scrub(text)).encode(errors="replace"))
+        return len(text)
+
+    def fileno(self) -> int:
+        return 2  # faulthandler, which Ray enables, keeps the number for good
+
+
 @contextmanager
-def noise_to(path: Path) -> Iterator[None]:
-    with (
-        path.open("a", buffering=1, encoding="utf-8", errors="replace") as log,
-        redirect_stdout(log),
-        redirect_stderr(log),
-    ):
+def noise_to(path: Path, scrub: Callable[[str], str]) -> Iterator[None]:
+    log: Any = _Log(path, scrub)
+    with log.file, redirect_stdout(log), redirect_stderr(log):
         handler, ours = logging.StreamHandler(log), logging.getLogger("msdf")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         ours.addHandler(handler)

@@ -27,12 +27,17 @@ class Slot:
     gpus: float
     memory: float = 0  # a worker's estimated need, which limits how many are started unasked
 
+    @property
+    def resources(self) -> dict[str, float]:
+        """One worker's, in Ray's terms."""
+        return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
+
     def workers_on(self, nodes: Nodes) -> int:
         fitting = nodes.cpus // self.cpus
         if self.gpus:
             fitting = min(fitting, int(nodes.gpus) * math.floor(1 / self.gpus + 1e-6))
         if self.memory and math.isfinite(nodes.memory):
-            fitting = min(fitting, max(nodes.memory // self.memory, 1))
+            fitting = min(fitting, max(nodes.memory // self.memory, self.workers))
         return int(fitting) * nodes.count
 
     def count_on(self, cluster: list[Nodes]) -> int:

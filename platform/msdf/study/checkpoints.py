@@ -10,7 +10,7 @@ from msdf.files import replacing
 def _is_whole(checkpoint: bytes) -> bool:
     try:
         return zipfile.ZipFile(io.BytesIO(checkpoint)).testzip() is None  # torch.save writes a zip, with checksums
-    except (zipfile.BadZipFile, OSError, ValueError, EOFError):
+    except Exception:  # damage to a header can raise nearly anything
         return False
 
 
@@ -33,6 +33,10 @@ class Checkpoints:
                 return checkpoint
             path.unlink()
         return None
+
+    def discard_except(self, numbers: list[int]) -> None:
+        for number in {int(path.name.partition("-")[0]) for path in self.directory.glob("[0-9]*-*.pt")} - set(numbers):
+            self.discard(number)
 
     def discard(self, number: int) -> None:
         for path in self._newest_first(number):

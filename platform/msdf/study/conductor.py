@@ -12,6 +12,7 @@ from msdf.config.base import Settings
 from msdf.config.documents import to_yaml
 from msdf.config.request import portable
 from msdf.config.schema import Job, nest
+from msdf.config.secrets import redact
 from msdf.config.validation import make_job
 from msdf.files import replacing, write_text
 from msdf.protocol import Message, Order
@@ -27,8 +28,10 @@ _FAILURES_TO_GIVE_UP = 4
 class Conductor:
     """Called from one thread. Other threads may read `wanted` and the record's trials."""
 
-    def __init__(self, job: Job, proposer: Proposer, record: Record, folder: StudyFolder) -> None:
-        self.job, self.proposer, self.record, self.folder = job, proposer, record, folder
+    def __init__(
+        self, job: Job, proposer: Proposer, record: Record, folder: StudyFolder, scrub: Callable[[str], str] = redact
+    ) -> None:
+        self.job, self.proposer, self.record, self.folder, self.scrub = job, proposer, record, folder, scrub
         self.checkpoints = Checkpoints(folder.out)
         self.live: dict[int, float] = {}  # trials handed out, with the time from which their seconds count
         self.waiting = [trial.number for trial in proposer.relevant(record.trials) if trial.state == "running"]
@@ -41,6 +44,10 @@ class Conductor:
         self.wanted = 0  # trials that are not finished, started or not
         self._recount()
         record.study.pruner = proposer.policy.pruner()
+        # A killed driver, or a backup whose files were ahead of its record, leaves files of no trial.
+        self.checkpoints.discard_except([trial.number for trial in record.trials if trial.state == "running"])
+        for directory in ("weights", "predictions"):
+            folder.discard_except(directory, {trial.number for trial in record.trials if trial.state == "complete"})
 
     @property
     def seconds(self) -> float:
@@ -57,10 +64,10 @@ class Conductor:
         trial = self.record[self.waiting.pop(0)]
         self.live[trial.number] = time.monotonic() - trial.seconds
         settings = self.job.settings("seed", "data") | trial.settings | {"search.metric": self.job.search.metric}
-        write_text(self.folder.trial_job(trial.number), to_yaml(nest(portable(settings | self.worker_settings))))
         if halvings := self._memory_losses[trial.number]:
             size = settings["train.micro_batch_size"] or settings["train.batch_size"]
             settings["train.micro_batch_size"] = max(size >> halvings, 1)
+        write_text(self.folder.trial_job(trial.number), to_yaml(nest(portable(settings | self.worker_settings))))
         return Order(
             trial.number,
             make_job(settings | {"recovery.checkpoint_minutes": self.job.recovery.checkpoint_minutes}),
@@ -72,6 +79,8 @@ class Conductor:
     def hear(self, number: int, message: Message, parcel: Callable[[], Any]) -> bool:
         """Whether the trial goes on. protocol.py lists the messages."""
         fields = dict(message)
+        if "error" in fields:
+            fields["error"] = self.scrub(fields["error"])
         match fields.pop("kind"):
             case "started":
                 self.live[number] = time.monotonic() - self.record[number].seconds
@@ -83,6 +92,7 @@ class Conductor:
                     self._finish(number, "pruned")
             case "checkpoint":
                 self.checkpoints.save(number, fields["step"], parcel())
+                del self._losses[number]  # a long trial on spot nodes may be lost any number of times, if it gets on
             case "finished":
                 self._judge(number, fields, parcel)
             case "weights":

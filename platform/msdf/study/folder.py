@@ -15,6 +15,7 @@ from msdf.files import PARTIAL_PREFIX, read_json, replacing, write_json
 from msdf.study.view import prediction_path
 
 FORMAT = 1
+_RESTORING = ".restoring"
 
 
 class StudyFolder:
@@ -51,11 +52,12 @@ class StudyFolder:
         if self.out.is_file():
             raise UserError(f"out: '{self.out}' is a file, not a folder.")
         self.out.mkdir(parents=True, exist_ok=True)
-        if not self.header_path.exists() and any(not path.name.startswith(".") for path in self.out.iterdir()):
+        is_ours = self.header_path.exists() or (self.out / _RESTORING).exists()
+        if not is_ours and any(not path.name.startswith(".") for path in self.out.iterdir()):
             raise UserError(f"out: '{self.out}' holds other files and no study. Give an empty or a new folder.")
         lock = filelock.FileLock(self.out / ".lock")
         try:
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=0.5)  # `is_live` holds it for an instant
         except filelock.Timeout:
             raise UserError(f"Another msdf command is running the study in '{self.out}'.") from None
         try:
@@ -64,6 +66,13 @@ class StudyFolder:
             yield
         finally:
             lock.release()
+
+    @contextmanager
+    def restoring(self) -> Iterator[None]:
+        """Marks files without a header as a restore that was cut short, and so as safe to write over."""
+        (self.out / _RESTORING).touch()
+        yield
+        (self.out / _RESTORING).unlink()
 
     def is_live(self) -> bool:
         try:

@@ -73,7 +73,7 @@ class Mirror:
     def _copy(self, ending: tuple[dict[str, Any], list[Path]] | None) -> None:
         from msdf.tracking.writer import Writer
 
-        writer = self._writer = self._writer or Writer(self.uri, self.plan, self.study_id)
+        writer = self._writer = self._writer or Writer(self.uri, self.plan, self.study_id, self.record.trials)
         self._known |= {"experiment_id": writer.experiment_id, "parent_run_id": writer.parent_id}
         for trial in self.record.trials:
             writer.mirror(trial, interrupted=ending is not None)

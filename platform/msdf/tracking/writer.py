@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from msdf.config.base import Settings
+from msdf.environment import variables
 from msdf.errors import UserError
+from msdf.files import replacing
 from msdf.study.plan import Plan
 from msdf.study.view import Trial
 from msdf.tracking import entries
@@ -27,17 +29,20 @@ class _Run:
 
 
 class Writer:
-    def __init__(self, uri: str, plan: Plan, study_id: str) -> None:
+    def __init__(self, uri: str, plan: Plan, study_id: str, trials: list[Trial]) -> None:
         self.uri, self.plan = uri, plan
-        self.client = mlflow.MlflowClient(uri, uri)
+        self.client = _own_client(plan.out) if uri == own_uri(plan.out) else mlflow.MlflowClient(uri, uri)
         self.tags = entries.provenance(plan) | {"msdf.study": study_id}
         self.experiment_id = self._experiment()
         found = self._search(f"tags.`msdf.study` = '{study_id}'")
-        self.runs = {
-            int(run.data.tags["msdf.trial"]): _Run(run.info.run_id, _settled_state(run), None, bool(run.data.params))
-            for run in found
-            if "msdf.trial" in run.data.tags
-        }
+        self.runs: dict[int, _Run] = {}
+        started = {trial.number: _start_time(trial) for trial in trials}
+        for run in (run for run in found if "msdf.trial" in run.data.tags):
+            number = int(run.data.tags["msdf.trial"])
+            if number not in self.runs and started.get(number) == run.info.start_time:
+                self.runs[number] = _Run(run.info.run_id, _settled_state(run), None, bool(run.data.params))
+            else:  # a request that arrived twice, or a trial that is newer than the backup from which the study came
+                self.client.delete_run(run.info.run_id)
         parent = next((run for run in found if "msdf.trial" not in run.data.tags), None)
         parent = parent or self.client.create_run(self.experiment_id, tags=self.tags, run_name=plan.out.name)
         self.parent_id, self.parent_tags = parent.info.run_id, parent.data.tags
@@ -92,7 +97,7 @@ class Writer:
         tags = self.tags | entries.encoder_revision(self.plan, trial.settings)
         tags |= {"mlflow.parentRunId": self.parent_id, "msdf.trial": str(trial.number)}
         tags |= {} if trial.variant is None else {"msdf.variant": trial.variant}
-        created = self.client.create_run(self.experiment_id, int(1000 * trial.started), tags, entries.run_name(trial))
+        created = self.client.create_run(self.experiment_id, _start_time(trial), tags, entries.run_name(trial))
         self.runs[trial.number] = _Run(created.info.run_id)
         return self.runs[trial.number]
 
@@ -125,6 +130,21 @@ class Writer:
             [entities.Param(key, str(value)[:_LONGEST_VALUE]) for key, value in (params or {}).items()],
             [entities.RunTag(key, value[:_LONGEST_VALUE]) for key, value in (tags or {}).items()],
         )
+
+
+def _own_client(out: Path) -> Any:
+    """MLflow cannot open a store whose creation was cut short, so it is made under another name."""
+    store = out.resolve() / "mlflow.db"
+    # A pooled connection would outlive the file, which a later study in this process may replace.
+    with variables({"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}):
+        if not store.exists():
+            with replacing(store) as scratch:
+                mlflow.MlflowClient(own_uri(out).removesuffix(store.name) + scratch.name).search_experiments()
+        return mlflow.MlflowClient(own_uri(out), own_uri(out))
+
+
+def _start_time(trial: Trial) -> int:
+    return int(1000 * trial.started)
 
 
 def _settled_state(run: Any) -> str | None:
