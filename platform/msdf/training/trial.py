@@ -135,7 +135,8 @@ class TrialRun:
         parameters = sum(value.numel() for name, value in model.named_parameters() if name != embeddings)
         if self._tell({"kind": "finished", **progress.best, "parameters": parameters}, predictions):
             self._tell(
-                {"kind": "weights"}, {name: value.cpu().numpy() for name, value in progress.best_weights.items()}
+                {"kind": "weights"},
+                {name: value.cpu().contiguous().numpy() for name, value in progress.best_weights.items()},
             )
 
     def _checkpoint_if_due(self) -> bool:
