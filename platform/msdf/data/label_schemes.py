@@ -7,9 +7,7 @@ import pyarrow.compute as pc
 from msdf.config.schema import DataConfig
 from msdf.data.label_names import match_names
 from msdf.data.labels import Labelling, check_classes, label_rows, own_names, real_values, sort_labels, unseen_labels
-from msdf.data.portions import (
-    Account,
-)
+from msdf.data.portions import Account
 from msdf.data.rows import Rows
 from msdf.data.wording import count, listing
 from msdf.errors import UserError
@@ -23,7 +21,8 @@ def find_names(
     if not config.label_names or not values:
         named = own_names(rows)
         if known and not set(named.values()) & set(known):  # the model knows other names, or none
-            named = {} if set(values) <= set(known) else dict(trained)
+            has_names = set(values) <= set(known) and set(values) != set(trained)
+            named = {} if has_names else dict(trained)
         return named
     names = match_names(config.label_names, values, trained)
     if names and not isinstance(config.label_names, Mapping):

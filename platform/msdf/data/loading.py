@@ -22,6 +22,7 @@ from msdf.data.portions import (
     note_repeats,
     number_strings,
 )
+from msdf.data.readers.habits import NO_HABITS, Habits
 from msdf.data.rows import MISSING, Rows, read_rows
 from msdf.data.selection import select_labelled, select_like_train
 from msdf.data.sources import find_source, find_sources
@@ -59,13 +60,14 @@ def load_labelled(
     trained_columns: Sequence[str] = (),
     trained_label: str | None = None,
     trained_names: Mapping[str, str] = {},
+    habits: Habits = NO_HABITS,
 ) -> tuple[Split, list[str], DataReport]:
     """A whole labelled file on a saved model's `labels`, which are returned with any unseen ones appended.
 
     The `trained_` arguments are the text_columns, label_column and label_names of the model's DataReport.
     """
     config = config.model_copy(update={"group": None})
-    table = find_source(source or "-", config).open(config, [*trained_columns, trained_label or ""])
+    table = find_source(source or "-", config).open(config, [*trained_columns, trained_label or ""], habits)
     rows = read_rows(table, select_labelled(table, config, trained_columns, trained_label))
     account = Account(list(rows.notes))
     names = find_names(rows, config, trained_names, account, labels)

@@ -55,7 +55,11 @@ def select_like_train(table: Table, config: DataConfig, train_text: Sequence[str
     if label is None:
         # Where both files name their columns, one with an unknown name is more likely an id than the label.
         by_name_only = table.has_header and not train_label.isdecimal()
-        label = obvious_label(table, [*text, group, *_id_columns(table)], by_name_only)
+        ids = _id_columns(table)
+        if not table.has_header and [*map(str, text)] == [*train_text] and train_label == str(len(table.columns)):
+            # Laid out like the train file and cut short before its label: however few the rows, ids are no labels.
+            ids += [at for at in range(min(text)) if len(set(table.sample[at])) == len(table.sample[at])]
+        label = obvious_label(table, [*text, group, *ids], by_name_only)
     return Selection(text, label, group)
 
 

@@ -11,6 +11,7 @@ from msdf.data import hub
 from msdf.data.in_memory import to_arrow
 from msdf.data.readers.arrow_tables import read_arrow
 from msdf.data.readers.formats import read_file
+from msdf.data.readers.habits import NO_HABITS, Habits
 from msdf.data.table import Table
 from msdf.data.wording import listing
 from msdf.errors import UserError, nearest
@@ -32,11 +33,11 @@ class Source:
     name: str
     table: object | None = None  # without one, the name is a path
 
-    def open(self, config: DataConfig, trained_names: Collection[str] = ()) -> Table:
+    def open(self, config: DataConfig, trained_names: Collection[str] = (), habits: Habits = NO_HABITS) -> Table:
         if self.table is not None:
             return read_arrow(to_arrow(self.table), self.name)
         expected = [name for name in (*(config.text or ()), config.label, config.group, *trained_names) if name]
-        return read_file(self.name, config, expected)
+        return read_file(self.name, config, expected, habits)
 
 
 def find_sources(config: DataConfig, tables: Mapping[str, object]) -> dict[str, Source]:

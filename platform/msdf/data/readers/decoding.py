@@ -15,6 +15,7 @@ from msdf.data.readers.byte_sources import ByteSource
 from msdf.errors import UserError
 
 _BOM = "\ufeff"
+_HIVE_SEPARATOR = b"\x01"
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class TextSource:
             yield line.removeprefix(_BOM)  # on any line: joined files have one where each began
 
 
-def decode(source: ByteSource, encoding: str | None) -> TextSource:
+def decode(source: ByteSource, encoding: str | None, trained: str | None = None) -> TextSource:
+    """`trained` is the encoding of a model's training files. It goes before any guess but Unicode."""
     if encoding is not None:
         try:
             "".encode(encoding)
@@ -61,10 +63,13 @@ def decode(source: ByteSource, encoding: str | None) -> TextSource:
         return TextSource(source, encoding, [])
     with source.preview() as stream:
         sample = _telling_bytes(stream)
+    sample = sample.replace(_HIVE_SEPARATOR, b"\t") if b"\0" not in sample else sample  # or it passes for binary
     # ISO-8859-15 is rare, and is taken for the very common Latin-1.
     found = chardet.detect(
         sample, prefer_superset=not sample.isascii(), compat_names=False, exclude_encodings=["iso8859-15"]
     )["encoding"]
+    if trained and not (found or "").startswith(("ascii", "utf")) and _decodes(sample, trained):
+        found = trained
     if found is None:
         raise UserError(
             f"{source.name} is not text, Parquet or a workbook. Save it as CSV, JSON, Parquet or xlsx; "
@@ -74,6 +79,14 @@ def decode(source: ByteSource, encoding: str | None) -> TextSource:
     if found in ("ascii", "utf-8", "utf-8-sig"):
         return TextSource(source, "utf-8", [])
     return TextSource(source, found, [f"Read {source.name} as {found}; set data.encoding if that is wrong."])
+
+
+def _decodes(sample: bytes, encoding: str) -> bool:
+    try:
+        codecs.getincrementaldecoder(encoding)().decode(sample)  # which lets the sample end inside a character
+    except UnicodeError:
+        return False
+    return True
 
 
 def _telling_bytes(stream: IO[bytes]) -> bytes:

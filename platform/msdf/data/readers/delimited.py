@@ -10,42 +10,66 @@ from msdf.data.column_kinds import filled, holds_categories, holds_numbers
 from msdf.data.readers.decoding import TextSource
 from msdf.data.readers.dialects import Dialect, find_dialect, with_quoting
 from msdf.data.readers.grids import Grid
-from msdf.data.readers.headers import Row, column, find_header, known_names
+from msdf.data.readers.habits import Habits
+from msdf.data.readers.headers import Row, column, known_names
 from msdf.data.table import SAMPLE_ROWS, Table
 from msdf.errors import UserError
 
 TABLE_SUFFIXES = (".csv", ".tsv")
+# Such as _!_, ::, @@, <SEP> or a control character. Not what texts repeat: __, **, !! or ==.
+_MARKER = re.compile(r"[\t\x01]|<[A-Za-z]*(?i:sep)>|(?!__|\*\*|!!|==)[_!|:;#$%^~*+=@]{2,}")
 
 
-def read_delimited(text: TextSource, config: DataConfig, expected: Collection[str]) -> Table:
+def read_delimited(text: TextSource, config: DataConfig, expected: Collection[str], habits: Habits) -> Table:
     notes = list(text.notes)
+    if config.separator is None and habits.config.separator and _is_divided_as_trained(text, habits):
+        # A file with commas is quoted in the usual way, whatever the training file did.
+        quoting = config.quoting or (None if habits.config.separator == "," else habits.config.quoting)
+        config = config.model_copy(update={"separator": habits.config.separator, "quoting": quoting})
+        notes.append(
+            f"Divided {text.name} at {config.separator!r}, as in training; set data.separator if that is wrong."
+        )
     named_as_table = text.source.suffix in TABLE_SUFFIXES
     dialect = find_dialect(text, config)
     if dialect is None and named_as_table:
+        _refuse_unknown_separator(text)
         raise UserError(
             f"{text.name} can be divided into columns in more than one way. "
             "Set data.separator, to none if each line is one text."
         )
     dialect = dialect or Dialect("")
-    grid = _grid(text, dialect, config, expected)
+    grid = _grid(text, dialect, config, expected, habits)
     if grid.width < 2 or not (config.separator or config.header or _has_columns(grid, named_as_table, expected)):
         # One column of a CSV file is quoted; lines of text are not.
         is_csv = config.separator is None and (named_as_table or (grid.header is not None and grid.width == 1))
         dialect = with_quoting("", config.quoting or ("double" if is_csv else "none"))
-        grid = _grid(text, dialect, config, expected)
+        grid = _grid(text, dialect, config, expected, habits)
         if config.separator is None:
-            _refuse_unknown_separator(grid)
+            _refuse_unknown_separator(text)
         if grid.header is None:
             notes.append(f"Read {text.name} as one text a line; set data.separator if it has columns.")
-    elif config.quoting is None and (remark := _unusual_quoting(dialect)):
-        notes.append(f"In {text.name}, {remark}; set data.quoting if that is wrong.")
+    else:
+        if config.separator is None and dialect.separator != "\t":  # which may be only the texts' own commas
+            _refuse_unknown_separator(text, dialect.separator)
+        if config.quoting is None and (remark := _unusual_quoting(dialect)):
+            notes.append(f"In {text.name}, {remark}; set data.quoting if that is wrong.")
     return grid.table(_rows(text, dialect), notes)
 
 
-def _grid(text: TextSource, dialect: Dialect, config: DataConfig, expected: Collection[str]) -> Grid:
+def _first_rows(text: TextSource, dialect: Dialect) -> list[Row]:
     with text.preview() as preview:
-        rows = list(islice(dialect.parse(text.lines(preview), text.name, strict=False), SAMPLE_ROWS))
-    return Grid(text.name, rows, find_header(rows, config.header, expected), dialect.separator + " " * dialect.padded)
+        return list(islice(dialect.parse(text.lines(preview), text.name, strict=False), SAMPLE_ROWS))
+
+
+def _is_divided_as_trained(text: TextSource, habits: Habits) -> bool:
+    dialect = find_dialect(text, habits.config)
+    return dialect is not None and habits.divides(_first_rows(text, dialect), dialect.separator)
+
+
+def _grid(text: TextSource, dialect: Dialect, config: DataConfig, expected: Collection[str], habits: Habits) -> Grid:
+    rows = _first_rows(text, dialect)
+    header = habits.header_index(rows, config.header, expected)
+    return Grid(text.name, rows, header, dialect.separator + " " * dialect.padded)
 
 
 def _rows(text: TextSource, dialect: Dialect) -> Iterator[Row]:
@@ -83,16 +107,18 @@ def _holds_codes(cells: list[str], spaced: bool) -> bool:
     return holds_categories(cells) or all(re.fullmatch(r"[\w.+-]+", cell, re.ASCII) for cell in cells)
 
 
-def _refuse_unknown_separator(grid: Grid) -> None:
-    """A run of symbols that every line holds equally often is no part of the texts."""
-    lines = list(dict.fromkeys(row[0] for row in grid.body))[:100]
+def _refuse_unknown_separator(text: TextSource, found: str = "") -> None:
+    """A run of symbols that nearly every line holds as often as the first is no part of the texts."""
+    lines = list(dict.fromkeys(filled(column(_first_rows(text, Dialect("")), 0))))[:100]
     if len(lines) < 3:
         return
-    for marker in re.findall(r"\t|[_!|:;#$%^~*+=@]*[_|:#$^~][_!|:;#$%^~*+=@]+", lines[0].strip()):
-        if len({line.strip().count(marker) for line in lines}) == 1 and not lines[0].startswith(marker):
+    for marker in _MARKER.findall(lines[0]):
+        alike = sum(line.count(marker) == lines[0].count(marker) for line in lines)
+        if alike >= 0.9 * len(lines) and not lines[0].startswith(marker) and not (found and found in marker):
+            otherwise = repr(found) if found else "none for one text a line"
             raise UserError(
-                f"Every line of {grid.name} holds {marker!r}. If it separates columns, set data.separator={marker!r}; "
-                "if each line is one text, set data.separator=none."
+                f"The lines of {text.name} hold {marker!r}. If it separates columns, set data.separator={marker!r}; "
+                f"if not, set data.separator to what does, such as {otherwise}."
             )
 
 

@@ -14,7 +14,7 @@ from msdf.data.readers.decoding import TextSource
 from msdf.errors import UserError
 
 _SEPARATORS = [",", "\t", ";", "|"]
-_SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": ""}
+_SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": "", "\\x01": "\x01"}
 _NEVER_IN_TEXT = "\uffff"  # the csv module wants a delimiter even for one column
 _SAMPLE_CHARACTERS = 24_000
 _FALSE_LEADS = re.compile(r"[~`/@\x00\x80-\U0010ffff]")

@@ -8,16 +8,18 @@ from msdf.config.schema import DataConfig
 from msdf.data.cells import cell_text
 from msdf.data.readers.byte_sources import ByteSource
 from msdf.data.readers.grids import Grid
-from msdf.data.readers.headers import find_header
+from msdf.data.readers.habits import Habits
 from msdf.data.table import SAMPLE_ROWS, Table
 from msdf.data.wording import listing
 from msdf.errors import UserError, first_line, nearest
 
 
-def read_workbook(source: ByteSource, config: DataConfig, expected: Collection[str]) -> Table:
+def read_workbook(source: ByteSource, config: DataConfig, expected: Collection[str], habits: Habits) -> Table:
     try:
         with source.open_seekable() as stream:
-            sheet, notes = _choose_sheet(CalamineWorkbook.from_filelike(stream), source.name, config.sheet)
+            workbook = CalamineWorkbook.from_filelike(stream)
+            trained = habits.config.sheet if habits.config.sheet in workbook.sheet_names else None
+            sheet, notes = _choose_sheet(workbook, source.name, config.sheet or trained)
             rows = [[cell_text(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
     except CalamineError as error:
         raise UserError(
@@ -25,7 +27,8 @@ def read_workbook(source: ByteSource, config: DataConfig, expected: Collection[s
             "If it is an archive, unpack it; otherwise save it again as xlsx or CSV, without a password."
         ) from None
     first_rows = rows[:SAMPLE_ROWS]
-    return Grid(source.name, first_rows, find_header(first_rows, config.header, expected), None).table(rows, notes)
+    header = habits.header_index(first_rows, config.header, expected)
+    return Grid(source.name, first_rows, header, None).table(rows, notes)
 
 
 def _choose_sheet(workbook: CalamineWorkbook, name: str, wanted: str | None) -> tuple[CalamineSheet, list[str]]:
