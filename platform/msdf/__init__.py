@@ -38,6 +38,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Names load on first use, so that no process imports more than its own part."""
+    if name == "testing":
+        return importlib.import_module("msdf.testing")
     if name not in __all__:
         raise AttributeError(f"module 'msdf' has no attribute '{name}'")
     return getattr(importlib.import_module(f"msdf.{_HOMES.get(name, 'api')}"), name)

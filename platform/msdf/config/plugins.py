@@ -6,14 +6,19 @@ A head's source travels with the study, so a worker or a saved model needs no co
 import hashlib
 import importlib
 import inspect
+import re
 import sys
 import types
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from msdf.errors import UserError, first_line
 
 _carried: dict[str, str] = {}
+# The last line of a source taken from a package, so that its relative imports hold wherever it is run.
+_PACKAGE_NOTE = "# Taken from the package "
 
 
 def is_plugin(arch: str) -> bool:
@@ -26,30 +31,52 @@ def carry(arch: str, source: str) -> None:
 
 
 def source_of(arch: str) -> str:
-    location = arch.rpartition(":")[0]
+    location, _, name = arch.rpartition(":")
     if arch in _carried:
         return _carried[arch]
-    if location.endswith(".py"):
-        return Path(location).read_text(encoding="utf-8-sig")
-    return inspect.getsource(importlib.import_module(location))
+    with _loading(arch):
+        if location.endswith(".py"):
+            return Path(location).read_text(encoding="utf-8-sig")
+        # The module that defines the class, which a package may only pass on, perhaps under another name.
+        head = getattr(importlib.import_module(location), name)
+        module = sys.modules[head.__module__]
+        alias = "" if head.__qualname__ == name else f"\n{name} = {head.__qualname__}\n"
+        return (
+            inspect.getsource(module) + alias + (f"\n{_PACKAGE_NOTE}{module.__package__}\n" * bool(module.__package__))
+        )
 
 
 def import_object(arch: str) -> Any:
     location, _, name = arch.rpartition(":")
+    with _loading(arch):
+        by_source = arch in _carried or location.endswith(".py")
+        module = _run_once(source_of(arch), location) if by_source else importlib.import_module(location)
+    if not hasattr(module, name):
+        classes = [key for key, value in vars(module).items() if getattr(value, "__module__", 0) == module.__name__]
+        raise UserError(f"model.arch: {location} has no class '{name}'. It defines {', '.join(classes) or 'none'}.")
+    return getattr(module, name)
+
+
+@contextmanager
+def _loading(arch: str) -> Iterator[None]:
     try:
-        if arch in _carried or location.endswith(".py"):
-            return getattr(_run_once(source_of(arch), location), name)
-        return getattr(importlib.import_module(location), name)
-    except Exception as error:
-        raise UserError(f"model.arch: cannot load '{arch}': {type(error).__name__}: {first_line(error)}") from error
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # the user's code may raise anything
+        lacks = isinstance(error, ModuleNotFoundError)
+        hint = " A head in a file is written FILE.py:Class, and may import only what is installed." * lacks
+        raise UserError(
+            f"model.arch: cannot load '{arch}': {type(error).__name__}: {first_line(error)}.{hint}"
+        ) from error
 
 
 def _run_once(source: str, location: str) -> types.ModuleType:
     name = f"msdf_head_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     if name not in sys.modules:
         module = sys.modules[name] = types.ModuleType(name)
-        if not location.endswith(".py"):
-            module.__package__ = location.rpartition(".")[0]  # for its relative imports
+        if package := re.search(rf"^{_PACKAGE_NOTE}(\S+)$", source, re.MULTILINE):
+            module.__package__ = package[1]
         try:
             exec(compile(source, location, "exec"), module.__dict__)
         except BaseException:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from msdf.config.architectures import BUILT_IN, HeadOptions
 from msdf.config.plugins import import_object
+from msdf.config.schema import ModelConfig
 from msdf.models.tokens import Tokens
 
 
@@ -15,6 +16,10 @@ class Head(nn.Module):
 
     Options: ClassVar[type[HeadOptions]] = HeadOptions
     first_token_only = False  # lets the encoder skip most of its last layer
+
+    def __init_subclass__(cls) -> None:
+        if taken := sorted(getattr(cls.Options, "model_fields", {}).keys() & ModelConfig.model_fields.keys()):
+            raise TypeError(f"{cls.__name__} needs another name for its option: model.{taken[0]} is a key of msdf's")
 
     def __init__(self, width: int, classes: int, options: Any) -> None:
         super().__init__()

@@ -2,18 +2,20 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
 
 from msdf.config import plugins
 from msdf.config.schema import ModelConfig
-from msdf.data.cells import clean_text
-from msdf.errors import UserError, first_line
+from msdf.data.cells import clean_text, string_array
+from msdf.errors import UserError
 from msdf.models.classifier import Classifier, packs_by_default
 from msdf.models.encoder import Blueprint
 from msdf.models.inference import probabilities
@@ -35,43 +37,48 @@ def _text(value: Any) -> str:
     raise UserError(f"A text must be a string, not {type(value).__name__}: {str(value)[:40]}")
 
 
+def _choice(folder: Path, settings: dict[str, Any], trust_code: bool) -> ModelConfig:
+    own_head = plugins.is_plugin(settings["arch"])
+    if (own_head or settings["trust_remote_code"]) and not trust_code:
+        code = f"the head in {folder / saved.HEAD}" if own_head else f"the code of {settings['encoder']}"
+        raise UserError(f"This model runs {code}. If you trust it, add --trust-code (in Python, trust_code=True).")
+    if own_head:  # the folder's copy, never the user's present version of the file
+        settings = settings | {"arch": f"{folder / saved.HEAD}:{settings['arch'].rpartition(':')[2]}"}
+    return ModelConfig(**settings)
+
+
 class Predictor:
+    """Threads may share one: they take turns, a window at a time."""
+
     def __init__(self, path: Path, trust_code: bool = False) -> None:
-        folder = saved.find_model(path)
-        try:
-            self.card = card = saved.read_card(folder)
-            self.tokenizer = Tokenizer.from_file(str(folder / saved.TOKENIZER))
-            weights = load_file(folder / saved.WEIGHTS)
-        except UserError:
-            raise
-        except Exception as error:  # each of the three formats raises its own kind
-            raise UserError(f"The model in '{folder}' is damaged or incomplete: {first_line(error)}") from error
-        settings = card.job["model"]
-        own_head = plugins.is_plugin(settings["arch"])
-        if (own_head or settings["trust_remote_code"]) and not trust_code:
-            code = f"the head in {folder / saved.HEAD}" if own_head else f"the code of {settings['encoder']}"
-            raise UserError(f"This model runs {code}. If you trust it, add --trust-code (in Python, trust_code=True).")
-        if own_head:
-            # Under another name, so that it never stands in for the user's present version of the file.
-            location, _, name = settings["arch"].rpartition(":")
-            module = f"{folder / saved.HEAD}" if location.endswith(".py") else f"{location}_saved"
-            settings = settings | {"arch": f"{module}:{name}"}
-            plugins.carry(settings["arch"], (folder / saved.HEAD).read_text(encoding="utf-8"))
-        device = best_device()
-        blueprint = Blueprint(card.encoder_config, card.vocabulary_size)
-        self.model = Classifier(blueprint, ModelConfig(**settings), len(card.labels), packs_by_default(device))
-        self.model.load_state_dict(weights)
-        self.model.to(device)
+        folder, device = saved.find_model(path), best_device()
+        self.card = card = saved.read_card(folder)
+        saved.verify(folder, card)
+        # Building a model seeds torch, and the caller's random numbers must go on as they were.
+        with saved.reading(folder, saved.CARD), torch.random.fork_rng([device] if device.type == "cuda" else []):
+            self.max_length = int(card.job["train"]["max_length"])
+            choice = _choice(folder, card.job["model"], trust_code)
+            blueprint = Blueprint(card.encoder_config, card.vocabulary_size)
+            self.model = Classifier(blueprint, choice, len(card.labels), packs_by_default(device))
+        with saved.reading(folder, saved.TOKENIZER) as file:
+            self.tokenizer = Tokenizer.from_file(str(file))
+        with saved.reading(folder, saved.WEIGHTS) as file:
+            self.model.load_state_dict(load_file(file))
+        self.model.to(device).eval()
+        self._turn = threading.Lock()  # a pass sets hooks on the model and options on the tokenizer
         numbered = all(map(_WHOLE_NUMBER.fullmatch, card.labels))
         self.labels: list[Any] = [int(label) for label in card.labels] if numbered else card.labels
 
     def windows(self, texts: Iterable[str]) -> Iterator[tuple[list[str], np.ndarray]]:
         """The texts, a window at a time and in order, with their class probabilities."""
-        if isinstance(texts, str) or hasattr(texts, "columns"):
+        if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
             raise UserError('Give a list or a column of texts, such as ["one text"] or table["text"].')
-        remaining, max_length = map(_text, texts), self.card.job["train"]["max_length"]
+        remaining = map(_text, texts)
         while window := list(itertools.islice(remaining, WINDOW)):
-            yield window, probabilities(self.model, tokenize(self.tokenizer, window, max_length), max_length)[0]
+            with self._turn:
+                tokens = tokenize(self.tokenizer, string_array(window, "A text"), self.max_length)
+                chances = probabilities(self.model, tokens, self.max_length)[0]
+            yield window, chances
 
     def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
         """[texts, classes], with the classes in the order of `labels`."""

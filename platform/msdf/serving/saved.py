@@ -1,16 +1,20 @@
 """The saved model's folder: msdf.json, model.safetensors, tokenizer.json, and head.py for a user's own head."""
 
+import hashlib
 import shutil
 import uuid
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 from safetensors.numpy import save
 from tokenizers import Tokenizer
 
-from msdf.errors import UserError
+from msdf.errors import UserError, first_line
 from msdf.files import PARTIAL_PREFIX, read_json, replacing, write_json, write_text
 
 FORMAT = 1
@@ -28,7 +32,13 @@ class Card:
     text_columns: list[str]
     label_column: str
     label_names: dict[str, str]  # from the labels in the training file to `labels`
+    checksums: dict[str, str] = field(default_factory=dict)  # SHA-256, by file
     format: int = FORMAT
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def save_model(
@@ -37,10 +47,12 @@ def save_model(
     """The folder appears whole or not at all."""
     scratch, old = (folder.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}") for _ in range(2))
     try:
-        write_json(scratch / CARD, asdict(card))
         write_text(scratch / TOKENIZER, tokenizer.to_str())
         with replacing(scratch / WEIGHTS) as path:
-            path.write_bytes(save(weights))
+            # safetensors takes an array's memory as it lies, which would scramble a transposed one.
+            path.write_bytes(save({name: np.asarray(array, order="C") for name, array in weights.items()}))
+        checksums = {name: _checksum(scratch / name) for name in (TOKENIZER, WEIGHTS)}
+        write_json(scratch / CARD, asdict(replace(card, checksums=checksums)))
         if head_source is not None:
             write_text(scratch / HEAD, head_source)
         if folder.exists():
@@ -52,17 +64,42 @@ def save_model(
 
 
 def find_model(path: Path) -> Path:
-    """The model's folder, given that or its study's."""
-    for folder in (path, path / "model"):
+    """The model's folder, given that, its study's, or that of an MLflow model."""
+    for folder in (path, path / "model", path / "data" / "model"):
         if (folder / CARD).is_file():
             return folder
     if (path / "study.json").is_file():
         raise UserError(f"The study in '{path}' has saved no model yet. Run its command again to finish it.")
+    if (path / WEIGHTS).is_file() or (path / "model" / WEIGHTS).is_file():
+        raise UserError(f"The model in '{path}' has no {CARD}: it is incomplete, or msdf did not save it.")
     raise UserError(f"'{path}' is not a study's folder, a saved model's folder or an MLflow model URI.")
 
 
+@contextmanager
+def reading(folder: Path, name: str) -> Iterator[Path]:
+    """Yields one of the model's files. Whatever goes wrong in the block is told as damage to that file."""
+    try:
+        yield folder / name
+    except UserError:
+        raise
+    except Exception as error:  # each format, and each library that is given its values, raises its own kinds
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        if isinstance(error, ValidationError):
+            cause = f"{'.'.join(map(str, error.errors()[0]['loc']))}: {error.errors()[0]['msg']}"
+        raise UserError(f"The model in '{folder}' is damaged: {name} cannot be used ({cause}).") from error
+
+
 def read_card(folder: Path) -> Card:
-    fields = read_json(folder / CARD)
-    if fields["format"] > FORMAT:
-        raise UserError(f"'{folder}' has format {fields['format']}, from a newer msdf. Upgrade msdf to load it.")
-    return Card(**fields)
+    with reading(folder, CARD) as path:
+        fields = read_json(path)
+        if fields["format"] > FORMAT:
+            raise UserError(f"'{folder}' has format {fields['format']}, from a newer msdf. Upgrade msdf to load it.")
+        return TypeAdapter(Card).validate_python(fields)
+
+
+def verify(folder: Path, card: Card) -> None:
+    """A changed byte, or another model's tokenizer, would load well and give wrong answers."""
+    for name in (TOKENIZER, WEIGHTS):
+        with reading(folder, name) as path:
+            if name in card.checksums and _checksum(path) != card.checksums[name]:
+                raise UserError(f"The model in '{folder}' is damaged: {name} is not as it was saved. Copy it again.")

@@ -13,9 +13,11 @@ import pyarrow as pa
 from msdf.analysis.intervals import score_interval
 from msdf.config.schema import DataConfig
 from msdf.data.loading import load_labelled
+from msdf.data.readers.habits import Habits
 from msdf.data.streams import stream_texts
 from msdf.metrics import per_class, score
 from msdf.serving.predictor import WINDOW, Predictor
+from msdf.serving.saved import Card
 from msdf.spreadsheet import as_text
 from msdf.terminal.screen import printable
 
@@ -28,14 +30,19 @@ def _note(text: str) -> None:
     print(f"Note: {printable(text)}", file=sys.stderr)
 
 
+def _habits(card: Card) -> Habits:
+    reading = {key: card.job["data"].get(key) for key in ("separator", "quoting", "encoding", "header", "sheet")}
+    return Habits(DataConfig(**reading), card.text_columns, {*card.labels, *card.label_names})
+
+
 def file_texts(model: Predictor, source: str | None, config: DataConfig) -> Iterable[str]:
-    return chain.from_iterable(stream_texts(source, config, model.card.text_columns, _note))
+    return chain.from_iterable(stream_texts(source, config, model.card.text_columns, _note, _habits(model.card)))
 
 
 def write_predictions(
     model: Predictor, texts: Iterable[str], output: TextIO, probabilities: bool = False, with_text: bool = False
 ) -> None:
-    labels, writer = model.card.labels, csv.writer(output)
+    labels, writer = model.card.labels, csv.writer(output, lineterminator="\n")
     cells = [as_text(label) for label in labels]
     windows = model.windows(texts)
     first = next(windows, None)  # so that a file that cannot be read gives an error and no header
@@ -64,7 +71,7 @@ def scores_of(labels: np.ndarray, chances: np.ndarray, names: list[str], metric:
 def evaluate_file(model: Predictor, source: str | None, config: DataConfig) -> dict[str, Any]:
     card = model.card
     split, names, report = load_labelled(
-        source, config, card.labels, card.text_columns, card.label_column, card.label_names
+        source, config, card.labels, card.text_columns, card.label_column, card.label_names, _habits(card)
     )
     assert split.labels is not None
     # A label that the model never saw has no chance.

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 import msdf
 from msdf.config.secrets import redact
+from msdf.environment import variables
 from msdf.errors import UserError, first_line
+from msdf.files import PARTIAL_PREFIX
 from msdf.serving.saved import CARD, read_card
 from msdf.tracking.store import import_mlflow
 
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from msdf.tracking.writer import Writer
 
 mlflow = import_mlflow()
-_NEEDED = ("torch", "transformers", "tokenizers", "safetensors", "numpy", "pydantic", "pandas", "mlflow")
+_NEEDED = ("torch", "transformers", "tokenizers", "safetensors", "numpy", "pydantic", "pandas", "pyarrow", "mlflow")
 
 
 def log_model(writer: "Writer", trial: int) -> dict[str, str]:
@@ -25,18 +27,22 @@ def log_model(writer: "Writer", trial: int) -> dict[str, str]:
     client, tag = writer.client, f"msdf.model.{trial}"
     if not (model_id := writer.parent_tags.get(tag)):
         model_id = client.create_logged_model(writer.experiment_id, "model", writer.parent_id).model_id
-        with tempfile.TemporaryDirectory(dir=writer.plan.out, prefix=".partial-") as scratch:
+        client.set_tag(writer.parent_id, tag, model_id)  # at once, so that an upload that breaks off is taken up again
+    if client.get_logged_model(model_id).status != "READY":
+        with tempfile.TemporaryDirectory(dir=writer.plan.out, prefix=PARTIAL_PREFIX) as scratch:
             _save(writer.plan.out / "model", Path(scratch, "model"), writer.parent_id, model_id)
             client.log_model_artifacts(model_id, str(Path(scratch, "model")))
         client.finalize_logged_model(model_id, "READY")
+    if all(output.model_id != model_id for output in client.get_run(writer.parent_id).outputs.model_outputs):
         client.log_outputs(writer.parent_id, [mlflow.entities.LoggedModelOutput(model_id, 0)])
-        client.set_tag(writer.parent_id, tag, model_id)
     uris = {"model_uri": f"models:/{model_id}"}
     if name := writer.plan.job.tracking.register_as:
         uris["registered_uri"] = f"models:/{name}/{_register(writer, name, model_id)}"
     return uris
 
 
+# Or MLflow adds the uv.lock of the working directory, and a server installs that in place of the requirements.
+@variables({"MLFLOW_UV_AUTO_DETECT": "false"})
 def _save(source: Path, target: Path, run_id: str, model_id: str) -> None:
     types = mlflow.types
     signature = mlflow.models.ModelSignature(
@@ -49,6 +55,7 @@ def _save(source: Path, target: Path, run_id: str, model_id: str) -> None:
         data_path=str(source),
         code_paths=[str(Path(msdf.__file__).parent)],  # msdf is on no package index
         signature=signature,
+        input_example={"text": ["A text to classify."]},
         pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _NEEDED],
         mlflow_model=mlflow.models.Model(
             run_id=run_id, model_id=model_id, metadata={"labels": read_card(source).labels}
@@ -57,7 +64,9 @@ def _save(source: Path, target: Path, run_id: str, model_id: str) -> None:
 
 
 def _register(writer: "Writer", name: str, model_id: str) -> str:
-    client, source = writer.client, f"models:/{model_id}"
+    client = writer.client
+    # Not models:/ID, which a database registry would look up in the process's default store and not in ours.
+    source = client.get_logged_model(model_id).artifact_location
     try:
         client.create_registered_model(name)
     except mlflow.MlflowException as error:
