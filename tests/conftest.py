@@ -6,7 +6,8 @@ import pytest
 from msdf.environment import NO_TELEMETRY
 from tests.support.samples import sample_rows, write_rows
 
-os.environ.update(NO_TELEMETRY)
+pytest.register_assert_rewrite("tests.support.whole")
+os.environ.update(NO_TELEMETRY | {"AWS_EC2_METADATA_DISABLED": "true"})
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 

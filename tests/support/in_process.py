@@ -2,11 +2,17 @@
 
 from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 
+from msdf.study.conductor import Conductor
 from msdf.training.team import Team
 from msdf.training.trial import TrialRun
+
+
+class _DriverFailed(BaseException):
+    """Carries the driver's own error past the trial's handlers, as if they were in another process."""
 
 
 class Reporter:
@@ -14,7 +20,10 @@ class Reporter:
         self.conductor, self.number = conductor, number
 
     def tell(self, message, parcel=None):
-        return self.conductor.hear(self.number, message, lambda: parcel)
+        try:
+            return self.conductor.hear(self.number, message, lambda: parcel)
+        except Exception as error:
+            raise _DriverFailed(error) from None
 
     def heartbeat(self, share_done):
         pass
@@ -29,7 +38,28 @@ def starting(plan, conductor, stop):
             reporter = Reporter(conductor, order.number)
             try:
                 TrialRun(order, inputs[order.job.model.source], Team(torch.device("cpu")), reporter).run()
+            except _DriverFailed as failure:
+                raise failure.args[0] from failure.args[0].__cause__
             except Exception as error:
                 reporter.tell({"kind": "failed", "error": f"{type(error).__name__}: {error}"})
 
     yield SimpleNamespace(run=run, fleet=SimpleNamespace(slot="this process", status={}))
+
+
+@contextmanager
+def at(number, kind, action):
+    """Calls `action` once, just before the driver hears that kind of message from that trial."""
+    hear, pending = Conductor.hear, [action]
+
+    def hooked(conductor, trial, message, parcel):
+        if (trial, message["kind"]) == (number, kind) and pending:
+            pending.pop()()
+        return hear(conductor, trial, message, parcel)
+
+    with mock.patch.object(Conductor, "hear", hooked):
+        yield
+    assert not pending, f"trial {number} never said {kind}"
+
+
+def interrupt():
+    raise KeyboardInterrupt

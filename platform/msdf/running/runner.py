@@ -33,6 +33,7 @@ from msdf.terminal.screen import Screen
 from msdf.tracking.mirror import Mirror
 
 T = TypeVar("T")
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
 def run_study(plan: Plan, screen: Screen) -> dict[str, Any]:
@@ -49,9 +50,9 @@ def run_study(plan: Plan, screen: Screen) -> dict[str, Any]:
     except (KeyboardInterrupt, SystemExit):  # a second Ctrl-C, or SIGTERM in the moment that Ray has it
         screen.outcome({"status": "stopped", "out": str(folder.out), "best": None, "mlflow": {}})
         raise KeyboardInterrupt from None
-    except (ConnectionError, TimeoutError):
-        raise
     except (OSError, OperationalError, StorageInternalError) as error:
+        if isinstance(error, OSError) and error.errno not in _DISK_FAULTS:
+            raise
         cause = error.__cause__ or error
         full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in str(cause)
         raise UserError(

@@ -26,7 +26,7 @@ _FAILURES_TO_GIVE_UP = 4
 
 
 class Conductor:
-    """Called from one thread. Other threads may read `wanted` and the record's trials."""
+    """Called from one thread. Other threads may read `wanted`, `total` and the record's trials."""
 
     def __init__(
         self, job: Job, proposer: Proposer, record: Record, folder: StudyFolder, scrub: Callable[[str], str] = redact
@@ -42,6 +42,7 @@ class Conductor:
         self._memory_losses = Counter[int]()
         self._results: dict[int, dict[str, Any]] = {}
         self.wanted = 0  # trials that are not finished, started or not
+        self.total = 0  # with the finished ones
         self._recount()
         record.study.pruner = proposer.policy.pruner()
         # A killed driver, or a backup whose files were ahead of its record, leaves files of no trial.
@@ -155,3 +156,4 @@ class Conductor:
 
     def _recount(self) -> None:
         self.wanted = len(self.live) + len(self.waiting) + self._to_propose()
+        self.total = self.wanted + sum(trial.state != "running" for trial in self.proposer.relevant(self.record.trials))

@@ -49,9 +49,11 @@ class StudyFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Held by the one driver. The system releases it however that process ends."""
-        if self.out.is_file():
-            raise UserError(f"out: '{self.out}' is a file, not a folder.")
-        self.out.mkdir(parents=True, exist_ok=True)
+        try:
+            self.out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            cause = "it is a file, not a folder" if self.out.is_file() else error.strerror
+            raise UserError(f"out: cannot make '{self.out}': {cause}.") from None
         is_ours = self.header_path.exists() or (self.out / _RESTORING).exists()
         if not is_ours and any(not path.name.startswith(".") for path in self.out.iterdir()):
             raise UserError(f"out: '{self.out}' holds other files and no study. Give an empty or a new folder.")
