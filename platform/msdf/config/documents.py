@@ -1,5 +1,6 @@
 """YAML documents: jobs, search spaces and ablation plans, the user's own or shipped."""
 
+import glob
 import os
 import re
 from pathlib import Path
@@ -14,6 +15,11 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 SHIPPED = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parents[1]
 JOBS, SPACES, PLANS = SHIPPED / "jobs", SHIPPED / "search_spaces", SHIPPED / "search_spaces" / "ablations"
 _MERGE = "tag:yaml.org,2002:merge"
+_LOOKALIKES = {
+    "\t": "a tab, which YAML does not take for spaces",
+    "\xa0": "a no-break space, as pasted text does, which YAML does not take for a space",
+    "：": "a full-width colon, which YAML does not take for ':'",
+}
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -40,9 +46,10 @@ def parse_yaml(source: str | bytes, name: str) -> Any:
     try:
         return yaml.load(source, _TextLoader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = "it has a tab, and YAML takes only spaces" if r"'\t'" in str(error.problem) else error.problem
-        raise UserError(f"{name}{line} is not valid YAML: {problem}.") from None
+        mark = error.problem_mark
+        line, text = (f", line {mark.line + 1}", mark.buffer or "") if mark else ("", "")
+        hints = "".join(f" It has {hint}." for character, hint in _LOOKALIKES.items() if character in text)
+        raise UserError(f"{name}{line} is not valid YAML: {error.problem}.{hints}") from None
     except yaml.YAMLError:
         raise UserError(f"{name} is not a text file in UTF-8 or UTF-16.") from None
 
@@ -58,7 +65,7 @@ def locate(name: str, shipped: Path, what: str) -> Path:
     names = shipped_names(shipped)
     if (stem := name.removesuffix(".yaml")) in names:
         return shipped / f"{stem}.yaml"
-    nearby = [str(each) for each in Path(path).parent.glob("*.y*ml")]
+    nearby = glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "*.y*ml"))
     hint = nearest(name, [*names, *nearby])
     raise UserError(f"There is no {what} '{name}'.{hint} Give a file, or one of: {', '.join(names)}.")
 

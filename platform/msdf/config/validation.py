@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from msdf.config.architectures import BUILT_IN, options_class
 from msdf.config.base import Settings
 from msdf.config.schema import SECTIONS, Job, nest
-from msdf.config.secrets import public
+from msdf.config.secrets import URI_KEYS
 from msdf.errors import UserError
 
 # What other tools call our keys, where spelling alone would not find them.
@@ -75,8 +75,8 @@ def make_job(settings: Settings) -> Job:
             for problem in problems
             if problem["loc"][:2] == place
         )
-        value = public(settings).get(key)
-        shown = "empty" if value is None else repr(value)
+        value = settings.get(key)
+        shown = "empty" if value is None else "set" if key in URI_KEYS else repr(value)  # a URI may hold a password
         raise UserError(f"{key} is {shown}, but it {', or '.join(rules)}.{_hint(key, value)}") from None
 
 

@@ -52,7 +52,7 @@ class _Written(Section):
         if not ranged and (self.log or self.step or self.relative):
             raise ValueError("log, step and relative go with low and high")
         if ranged and (self.low is None or self.high is None or self.low >= self.high):
-            raise ValueError("a range needs a low that is below its high")
+            raise ValueError("a range needs a low and a high, with the low below its high")
         if self.log and (self.low or 0) <= 0:
             raise ValueError("a log range needs a low above 0")
         if self.step and (self.log or self.relative):
@@ -71,8 +71,8 @@ def read_space(request: Request) -> dict[str, Dimension]:
         if not written:
             raise UserError("it has no keys to search.")
         archs = [arch]
-        if "model.arch" in written:
-            archs = [*map(str, written["model.arch"].choices or []), *archs * ("model.arch" in request.given)]
+        if "model.arch" in written and (choices := written["model.arch"].choices):
+            archs = [*map(str, choices), *archs * ("model.arch" in request.given)]
         check_keys([*written, *(name for each in written.values() for name in each.when)], archs)
         order = sorted(written, key=lambda key: key not in STRUCTURAL)
         dimensions = {key: _checked(key, written[key], archs, order) for key in order}

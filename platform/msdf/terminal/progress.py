@@ -87,7 +87,7 @@ class Progress:
 
     def _standing(self, finished: list[Trial], running: dict[int, float]) -> str:
         wanted, under_way = self.conductor.wanted, sum(running.values())
-        parts = [f"{len(finished)}/{len(finished) + wanted} done"]
+        parts = [f"{len(finished)}/{self.conductor.total} done"]
         if (best := self.proposer.best_of(finished)) and best.validation:
             parts.append(f"best {best.validation[self.metric]:.4f} (trial {best.number})")
         done = len(finished) - self.done_before + under_way

@@ -1,0 +1,43 @@
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from msdf.terminal.progress import Progress
+from msdf.terminal.screen import Screen
+from tests.support.plans import plan_of, play
+
+
+@pytest.fixture
+def watched(quick, capsys, monkeypatch):
+    """What is printed once two trials have ended and a third, of four, is half done."""
+
+    def output(terminal):
+        monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
+        monkeypatch.setenv("TERM", "xterm")
+        plan, screen = plan_of("tune", *quick, "search.trials=2"), Screen()
+        record = SimpleNamespace(trials=[])
+        conductor = SimpleNamespace(proposer=plan.proposer, job=plan.job, record=record, live={2: 0}, wanted=2, total=4)
+        slots = {0: {"trial": 2, "share_done": 0.5, "device": "cpu"}}
+        progress = Progress(screen, conductor, lambda: slots)
+        record.trials = play(plan, lambda trial: [0.75, "Diverged: [/red]\ntraceback"][trial.number]).trials
+        with progress:
+            pass
+        return capsys.readouterr().out
+
+    return output
+
+
+def test_a_pipe_gets_one_plain_line_for_each_trial(watched):
+    device, complete, failed = watched(False).splitlines()
+    assert device == "Training on cpu."
+    assert re.fullmatch(r"trial 0 +complete macro_f1 0.7500 .* lr=0.0002 .*", complete)
+    assert re.fullmatch(
+        r"trial 1 +failed +Diverged: \[/red].*\[2/4 done, best 0.7500 \(trial 0\), about .* left]", failed
+    )
+
+
+def test_a_terminal_gets_a_bar_and_its_cursor_back(watched):
+    text = watched(True)
+    assert re.search(r"trial 2 .*━.* 50%", text) and "2/4 done, best 0.7500" in text
+    assert text.rindex("\x1b[?25h") > text.rindex("\x1b[?25l")
