@@ -56,3 +56,9 @@ def test_a_test_file_may_order_its_columns_otherwise(write):
     for header, settings in ((("label", "text"), {"text": 0, "label": 1}), (None, {})):
         test = write(as_csv([(y, x) for x, y in rows], header), "test.csv")
         assert pairs(load(write(numbered(20)), test=test, **settings), "test") == rows
+
+
+def test_the_ids_of_a_short_unlabelled_test_file_are_no_labels(write):
+    train = write(as_csv([(index, *row) for index, row in enumerate(numbered(40, (0, 1)))], None))
+    test = load(train, test=write("0,one new text\n1,another new text\n", "test.csv"), text=1, label=2).test
+    assert (test.texts.to_pylist(), test.labels) == (["one new text", "another new text"], None)

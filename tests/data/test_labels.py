@@ -104,3 +104,8 @@ def test_evaluating_a_model_with_names_on_raw_labels_or_names(write, given, name
     config = DataConfig(label_names=names)
     split, labels, _ = load_labelled(path, config, model.labels, ["text"], "label", model.report.label_names)
     assert [labels[index] for index in split.labels] == ["Sports", "Tech"] * 2
+
+
+def test_an_invisible_character_makes_no_class_of_its_own(write):
+    corpus = load(write(numbered(40, ("a", "b", "a\u200b", "\u200eb"))))
+    assert corpus.report.labels == {"a": 20, "b": 20}

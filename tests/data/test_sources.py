@@ -105,3 +105,10 @@ def test_reading_a_file_imports_nothing_heavy(write):
         "assert not {'torch', 'ray', 'mlflow', 'datasets', 'sklearn', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, write(ROWS)], check=True, cwd=__file__.rsplit("tests", 1)[0])
+
+
+def test_a_named_index_is_a_column_and_a_dict_of_columns_is_no_set_of_splits(clean):
+    frame = pd.DataFrame(ROWS, columns=["text", "label"])
+    assert load(tables={"train": frame.set_index("label")}).fingerprint == clean.fingerprint
+    with pytest.raises(UserError, match="Make columns a DataFrame"):
+        load(tables={"train": frame.to_dict("list")})

@@ -109,3 +109,10 @@ def test_guesses_and_skips_are_told(write):
     list(stream_texts(write("id,review\n1,one\n\n2,two\n"), DataConfig(), on_note=notes.append))
     assert "'review'" in notes[0]
     assert "1 blank row" in notes[1]
+
+
+def test_a_row_that_ends_before_its_text_is_kept_and_told(write):
+    notes = []
+    chunks = stream_texts(write("id,text\n1,one\n2,two\nend\n"), DataConfig(), on_note=notes.append)
+    assert list(chunks) == [["one", "two", ""]]
+    assert "1 row of" in notes[-1]

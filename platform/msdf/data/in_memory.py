@@ -17,6 +17,8 @@ def to_arrow(table: Any) -> pa.Table:
     if isinstance(table, pa.Table):
         return table
     if _is_a(table, "pandas", "DataFrame"):
+        if named := [name for name in table.index.names if name is not None and name not in table.columns]:
+            table = table.assign(**{str(name): table.index.get_level_values(name) for name in named})
         return pa.table([_column(cells) for _, cells in table.items()], names=[str(name) for name in table.columns])
     if _is_a(table, "datasets", "Dataset"):
         names = {key: kind.names for key, kind in table.features.items() if _is_a(kind, "datasets", "ClassLabel")}

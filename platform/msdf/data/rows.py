@@ -18,6 +18,7 @@ from msdf.errors import UserError
 MISSING = -1
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+\.0+|-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as 1.0 or 1.00e+00
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")  # pasted along with a word; not the joiners of scripts
 _SPACE = pa.scalar(" ", pa.large_string())
 
 
@@ -80,7 +81,7 @@ def read_rows(table: Table, selection: Selection) -> Rows:
 
 
 def clean_label(cell: str) -> str:
-    label = " ".join(clean_text(cell).split())
+    label = " ".join(clean_text(_INVISIBLE.sub("", cell)).split())
     return cell_text(float(label)) if _WHOLE_NUMBER.fullmatch(label) else label
 
 

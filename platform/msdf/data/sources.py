@@ -92,6 +92,8 @@ def _pick(splits: Mapping[str, Source], role: str) -> Source:
 
 def _table_splits(table: object, role: str) -> dict[str, Source]:
     if isinstance(table, Mapping):
+        if any(isinstance(split, list | tuple) for split in table.values()):
+            raise UserError(f"A dict given as data.{role} must hold a table for each split. Make columns a DataFrame.")
         return {str(name): Source(f"the {name} table", split) for name, split in table.items()}
     return {role: Source(f"the {role} table", table)}
 

@@ -73,6 +73,8 @@ class Grid:
             notes.append(f"Skipped {count(tally['blank'], 'blank row')} in {self.name}.")
         if tally["header"]:
             notes.append(f"Skipped {count(tally['header'], 'repeat')} of the header in {self.name}.")
+        if tally["short"]:
+            notes.append(f"In {count(tally['short'], 'row')} of {self.name} a cell was missing, and was read as empty.")
         if tally["spilled"]:
             notes.append(
                 f"In {count(tally['spilled'], 'row')} of {self.name} the text ran on past the last column; "
@@ -81,7 +83,7 @@ class Grid:
 
     def _fitted(self, rows: Iterable[Row], selection: Selection, tally: Counter[str]) -> Iterator[Row]:
         """The data rows, each with at least `width` cells."""
-        width, header = self.width, self.header
+        width, header, last_used = self.width, self.header, selection.positions[-1]
         for number, row in enumerate(islice(rows, self.start, None), self.start + 1):
             # With one column there is no telling a blank row from an empty text, and predictions must stay in step.
             if width > 1 and not any(map(str.strip, row)):
@@ -89,6 +91,7 @@ class Grid:
             elif width > 1 and row == header:
                 tally["header"] += 1
             elif len(row) <= width:
+                tally["short"] += 0 < len(row) <= last_used
                 yield row if len(row) == width else row + [""] * (width - len(row))
             elif self.separator is None or not any(map(str.strip, row[width:])):
                 yield row
