@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
 
+import pandas as pd
 import psutil
 import pytest
 from packaging.requirements import Requirement
@@ -74,6 +75,13 @@ def test_predict_takes_each_kind_of_uri(logged, sample_file, monkeypatch):
         assert command("predict", uri, sample_file).out == expected.out
     assert command("predict", logged.files, sample_file).out == expected.out
     assert "MLflow cannot give models:/other/1" in command("predict", "models:/other/1", sample_file).err
+
+
+def test_mlflows_own_loader_takes_texts_in_each_usual_form(logged, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))  # it adds the model's copy of the code
+    served, expected = mlflow.pyfunc.load_model(str(logged.files)), msdf.load(logged.out).predict(TEXTS)
+    for texts in (pd.DataFrame({"text": TEXTS}), {"text": TEXTS}, [{"text": text} for text in TEXTS]):
+        assert served.predict(texts)["label"].tolist() == expected
 
 
 def installed_by(lines):

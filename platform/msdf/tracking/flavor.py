@@ -13,7 +13,7 @@ class _Served:
         self.model = model
 
     def predict(self, table: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        chances = self.model.predict_proba(table["text"])
+        chances = self.model.predict_proba(table["text"].explode())  # MLflow makes {"text": [...]} one row of a list
         labels = [self.model.card.labels[index] for index in chances.argmax(1)]
         return pd.DataFrame({"label": labels, "confidence": chances.max(1).astype(float)})
 
