@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -140,6 +141,9 @@ def test_the_test_split_is_sealed_until_asked_for_and_then_needs_no_training(
     monkeypatch.setattr("msdf.running.runner.starting", None)
     opened = msdf.ablate(*quick, plan, "ablation.seeds=2", "search.metric=accuracy", "ablation.split=test")
     assert opened["history"] == sealed["history"]
+    still = opened["variants"][1]
+    row = rf"still +{still['mean']:.4f} .* to .* {still['verdict']}"
+    assert re.search(row, capsys.readouterr().out)
     out = tmp_path / opened["out"]
     rows = pd.read_parquet(out / "rows.parquet")
     for summary, split in ((sealed, "validation"), (opened, "test")):

@@ -1,4 +1,5 @@
 import pytest
+from rich.text import Text
 
 import msdf
 from msdf.terminal.screen import Screen
@@ -41,3 +42,11 @@ def test_labels_are_neither_markup_nor_terminal_commands(shown, tmp_path):
     rows = [(text, names[label]) for text, label in sample_rows()]
     text = shown(f"data.train={write_rows(tmp_path / 'rows.csv', rows)}")
     assert "[/bold]" in text and ":smile:" in text and "[2J天气" in text and "\x1b" not in text
+
+
+def test_a_narrow_terminal_wraps_between_words_and_under_the_text(monkeypatch, capsys):
+    for name, value in {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": "30"}.items():
+        monkeypatch.setenv(name, value)
+    Screen().fields([("Best", "train.lr=0.001 runs/reviews-tune-0123456789abcdef")])
+    lines = Text.from_ansi(capsys.readouterr().out).plain.splitlines()
+    assert lines == ["Best        train.lr=0.001", "            runs/reviews-tune-0123456789abcdef"]

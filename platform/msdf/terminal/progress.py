@@ -73,7 +73,7 @@ class Progress:
 
     def _say(self, line: str) -> None:
         self.last_line = time.monotonic()
-        self.screen.say(line)
+        self.screen.line(line)
 
     def _line(self, trial: Trial) -> str:
         if trial.validation:

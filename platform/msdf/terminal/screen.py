@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+import textwrap
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_MOST_CLASSES = 12
+_MOST_CLASSES, _MARGIN = 12, 12
 _FIRST_TRIAL = ("model.arch", "model.dropout", "train.lr", "train.head_lr", "train.epochs", "train.batch_size")
 
 
@@ -39,13 +40,26 @@ class Screen:
             self.console.width = 200
 
     def say(self, text: str = "", style: str | None = None) -> None:
-        self.console.print(printable(text), style=style, soft_wrap=True)
+        self.console.print(self._wrapped(printable(text)), style=style, soft_wrap=True)
+
+    def line(self, text: str) -> None:
+        """One of many like it: what wraps is indented."""
+        self.console.print(self._wrapped(printable(text), rest=_MARGIN), soft_wrap=True)
+
+    def _wrapped(self, text: str, first: int = 0, rest: int = 0) -> str:
+        """On a terminal, at spaces only, so that a path or an address can be copied."""
+        if not self.console.is_terminal:
+            return text
+        wrapper = textwrap.TextWrapper(
+            self.console.width, " " * first, " " * rest, break_long_words=False, break_on_hyphens=False
+        )
+        return wrapper.fill(text)[first:]
 
     def fields(self, rows: Iterable[tuple[str, str]]) -> None:
         previous = None
         for name, text in rows:
-            self.console.print(f"{'' if name == previous else name:<12}", style="bold", end="")
-            self.say(text)
+            self.console.print(f"{'' if name == previous else name:<{_MARGIN}}", style="bold", end="")
+            self.console.print(self._wrapped(printable(text), _MARGIN, _MARGIN), soft_wrap=True)
             previous = name
 
     def table(self, header: list[str], rows: Iterable[list[str]]) -> None:
