@@ -19,8 +19,8 @@ from msdf.config import plugins
 from msdf.config.schema import ModelConfig, flatten
 from msdf.config.validation import make_job
 from msdf.errors import first_line
+from msdf.models.blueprint import Blueprint
 from msdf.models.classifier import Classifier
-from msdf.models.encoder import Blueprint
 from msdf.models.head import Head, head_class
 from msdf.models.pretrained import load_weights, open_encoder
 from msdf.serving.predictor import Predictor

@@ -33,7 +33,7 @@ def said(view):
             {"full": 2, "same": 2},
             3,
             "No variant differs clearly from “full” (N% macro F1 on validation); "
-            "a gap under N points could not have been found.",
+            "a gap of up to N points could have gone unseen.",
         ),
         ({"full": 2, "a": 1}, 1, "One seed gives no verdict: “full” scores N% macro F1 on validation and “a” N%."),
         ({"fu\x1bll": 2}, 2, "Only the reference has a result: “fu ll” scores N% macro F1 on validation."),

@@ -79,8 +79,8 @@ def _of_verdicts(reference: str, tested: list[Judged], untested: int, metric: st
                 f"{_name(unclear[0]) + ' is' if len(unclear) == 1 else f'{len(unclear)} others are'} unclear"
             )
     else:
-        least = gap(metric, min(variant["detectable"] for variant in unclear))
-        clauses = [f"no variant differs clearly from {reference}", f"a gap under {least} could not have been found"]
+        widest = gap(metric, max(variant["detectable"] for variant in unclear))
+        clauses = [f"no variant differs clearly from {reference}", f"a gap of up to {widest} could have gone unseen"]
     if untested:
         clauses.append(f"{count(untested, 'variant')} {'has' if untested == 1 else 'have'} too few runs to judge")
     return "; ".join(clauses)

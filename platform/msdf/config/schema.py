@@ -159,6 +159,13 @@ class TrackingConfig(Section):
             raise ValueError("should be a URI, such as http://localhost:5000 or sqlite:///mlflow.db")
         return uri
 
+    @field_validator("register_as")
+    @classmethod
+    def _is_model_name(cls, name: str | None) -> str | None:
+        if name and {"/", ":"} & set(name):
+            raise ValueError("should hold neither / nor :, which MLflow refuses in a model's name")
+        return name
+
 
 class Job(Section):
     out: str | None = None

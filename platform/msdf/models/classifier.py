@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from msdf.config.architectures import ScratchOptions
 from msdf.config.schema import ModelConfig
-from msdf.models.encoder import Blueprint, Encoder, WordVectors
+from msdf.models.blueprint import Blueprint
+from msdf.models.encoder import Encoder, WordVectors
 from msdf.models.head import head_class
 from msdf.models.kernels import use_fast_kernels
 from msdf.models.layout import Layout

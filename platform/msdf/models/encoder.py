@@ -1,7 +1,6 @@
 """Token ids to one vector each, through the library's own model: packed where that is exact, else padded."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,24 +11,13 @@ from transformers.initialization import no_init_weights
 
 from msdf.config.schema import ModelConfig
 from msdf.models.attention import attend
+from msdf.models.blueprint import Blueprint, embedding_key, first_position
 from msdf.models.kernels import spare_rows
 from msdf.models.layout import Layout
 from msdf.models.tokens import Tokens
 
 _BERT_LAYERS = {"bert", "roberta", "xlm-roberta"}
 PACKABLE = _BERT_LAYERS | {"distilbert", "modernbert"}
-_POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "camembert", "mpnet"}
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """All that it takes to build an encoder without the hub."""
-
-    config: dict[str, Any]
-    vocabulary_size: int
-    weights: dict[str, np.ndarray] = field(default_factory=dict)
-    # The token ids that the data holds. Only their embeddings are kept, which spares the optimizer the rest.
-    tokens_in_use: np.ndarray | None = None
 
 
 def _packed_attention(
@@ -49,14 +37,6 @@ def _packed_attention(
 
 
 transformers.AttentionInterface.register("msdf_packed", _packed_attention)
-
-
-def first_position(config: Any) -> int:
-    return config.pad_token_id + 1 if config.model_type in _POSITIONS_AFTER_PADDING else 0
-
-
-def embedding_key(model: Any) -> str:
-    return next(name for name, weight in model.named_parameters() if weight is model.get_input_embeddings().weight)
 
 
 class _SomeEmbeddings(nn.Embedding):

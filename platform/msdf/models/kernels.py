@@ -35,8 +35,8 @@ class _OnednnLinear(torch.autograd.Function):
 
 
 def _weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
-    # The left factor gets copied to be transposed, so put the narrower one there.
-    if grad.shape[1] <= rows.shape[1]:
+    # The left factor gets copied to be transposed; the second way, so does the result. Take the way that copies less.
+    if grad.numel() <= rows.numel() + grad.shape[1] * rows.shape[1]:
         return _times_transposed(grad.t(), rows.t())
     return _times_transposed(rows.t(), grad.t()).t()
 

@@ -15,7 +15,7 @@ from transformers.utils import cached_file
 
 from msdf.config.schema import ModelConfig
 from msdf.errors import UserError, first_line
-from msdf.models.encoder import Blueprint, embedding_key, first_position
+from msdf.models.blueprint import Blueprint, embedding_key, first_position
 
 _LONGEST = 8192
 

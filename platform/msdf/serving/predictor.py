@@ -16,8 +16,8 @@ from msdf.config import plugins
 from msdf.config.schema import ModelConfig
 from msdf.data.cells import clean_text, string_array
 from msdf.errors import UserError
+from msdf.models.blueprint import Blueprint
 from msdf.models.classifier import Classifier, packs_by_default
-from msdf.models.encoder import Blueprint
 from msdf.models.inference import probabilities
 from msdf.models.token_arrays import tokenize
 from msdf.serving import saved

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from msdf.models.encoder import Blueprint
+from msdf.models.blueprint import Blueprint
 from msdf.models.token_arrays import TokenArrays
 
 
