@@ -25,12 +25,12 @@ signal.pause()
 
 
 class LocalCluster(ExitStack):
-    def __init__(self, *head_options, env=None, head_env=None):
+    def __init__(self, *head_options, port=None, env=None, head_env=None):
         super().__init__()
         self.home = Path(self.enter_context(tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)))
         (self.home / "ray_bootstrap_config.yaml").write_text("{}")  # or the head probes cloud metadata services
         self.python = _python_without_msdf(self.home / "venv")
-        self.address = f"127.0.0.1:{free_port()}"
+        self.address = f"127.0.0.1:{port or free_port()}"
         self.env = (env or {}) | {
             "HOME": str(self.home),
             "PATH": f"{self.python.parent}:/usr/bin:/bin",

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import ray
+from ray._common.network_utils import parse_address
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader
 
@@ -44,8 +46,10 @@ def _join(address: str) -> None:
     # A job's runtime environment brings the package already.
     in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     try:
+        if host_and_port := parse_address(address):  # Ray itself would try a closed port for many minutes
+            socket.create_connection((host_and_port[0], int(host_and_port[1])), timeout=30).close()
         ray.init(address, runtime_env=None if in_job else {"py_modules": [msdf]})
-    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+    except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise UserError(f"Cannot join the Ray cluster at '{redact(address)}': {redact(first_line(error))}") from None
 
 

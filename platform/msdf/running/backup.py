@@ -88,10 +88,12 @@ class Backup:
             raise self._refusal(self._cause(error)) from None
         self._thread.start()
 
-    def finish(self, patient: bool) -> None:
+    def finish(self, hurry: threading.Event) -> None:
         self._ending.set()
+        while self._thread.is_alive() and not hurry.is_set():
+            self._thread.join(0.1)
         if self._thread.is_alive():
-            self._thread.join(None if patient else _HURRY_S)
+            self._thread.join(_HURRY_S)
         if self._thread.is_alive():
             self.error = "the last copy was cut short"
 

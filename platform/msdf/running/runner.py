@@ -105,15 +105,16 @@ class _Run:
                 self.backup.start()
             with ExitStack() as cluster:
                 floor = self._run_trials(stop, cluster)
-                ending = _in_background(lambda: self._conclude(floor))  # while Ray shuts down
+                ending = _in_background(lambda: self._conclude(floor, stop))  # while Ray shuts down
             return ending.result()
         except BaseException:
-            self.mirror.finish({"status": "stopped"}, [], patient=False)
+            stop.set()
+            self.mirror.finish({"status": "stopped"}, [], stop)
             with suppress(OSError):  # the disk may be the cause
                 self.folder.update_header(status="stopped")
                 self._write_summary("stopped")
             if self.backup:
-                self.backup.finish(patient=False)
+                self.backup.finish(stop)
             raise
 
     def _run_trials(self, stop: threading.Event, cluster: ExitStack) -> Future[None]:
@@ -140,7 +141,7 @@ class _Run:
         summary = summarise(snapshot(self.folder, self.record.trials, status), None)
         write_json(self.folder.summary, summary | {"mlflow": self.mirror.identifiers()})
 
-    def _conclude(self, floor: Future[None]) -> dict[str, Any]:
+    def _conclude(self, floor: Future[None], stop: threading.Event) -> dict[str, Any]:
         plan, folder, trials = self.plan, self.folder, self.record.trials
         winner, test, files = plan.proposer.winner(trials), None, []
         status = "stopped" if self.conductor.wanted else "finished" if winner else "failed"
@@ -157,11 +158,11 @@ class _Run:
             from msdf.analysis.report import write_report
 
             files = write_report(view, summary.get("variants"))
-        self.mirror.finish(summary, files, patient=status != "stopped")
+        self.mirror.finish(summary, files, stop)
         summary = summary | {"mlflow": self.mirror.identifiers()}
         write_json(folder.summary, summary)
         if self.backup:
-            self.backup.finish(patient=status != "stopped")
+            self.backup.finish(stop)
             if error := self.backup.error:
                 self.screen.say(f"The backup is behind ({error}). The same command again brings it up to date.")
         return summary

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _INTERVAL_S, _RETRY_S = 2.0, 5.0
 _LAST_TRIES = 3
 # How long the end of a study waits for MLflow to take one more write.
-_PATIENCE_S, _HURRY_S = 600.0, 5.0
+_PATIENCE_S, _CONNECTING_S, _HURRY_S = 600.0, 60.0, 5.0
 
 
 class Mirror:
@@ -32,6 +32,7 @@ class Mirror:
         self._writer: Writer | None = None
         self._ending: tuple[dict[str, Any], list[Path]] | None = None
         self._wake = threading.Event()
+        self._given_up = False  # then the thread must write no more: the next run may have begun
         self._progressed = time.monotonic()
         self._thread = threading.Thread(target=self._keep_up, name="msdf-mirror", daemon=True)
 
@@ -44,19 +45,19 @@ class Mirror:
         """The `mlflow` part of summary.json. Its `error` says why the copy is behind, if it is."""
         return {"tracking_uri": redact(self.uri), **self._known}
 
-    def finish(self, summary: dict[str, Any], files: list[Path], patient: bool) -> None:
+    def finish(self, summary: dict[str, Any], files: list[Path], hurry: threading.Event) -> None:
         self._ending, self._progressed = (summary, files), time.monotonic()
         self._wake.set()
         while self._thread.is_alive():
-            limit = _PATIENCE_S if patient and self._writer else 6 * _HURRY_S if patient else _HURRY_S
+            limit = _HURRY_S if hurry.is_set() else _PATIENCE_S if self._writer else _CONNECTING_S
             if time.monotonic() - self._progressed > limit:
-                self._known["error"] = self._known["error"] or "it stopped answering"
+                self._known["error"], self._given_up = self._known["error"] or "it stopped answering", True
                 return
             self._thread.join(0.1)
 
     def _keep_up(self) -> None:
         last_tries = _LAST_TRIES
-        while last_tries:
+        while last_tries and not self._given_up:
             ending = self._ending
             try:
                 self._copy(ending)
@@ -71,11 +72,17 @@ class Mirror:
             self._wake.wait(_INTERVAL_S if self._writer else _RETRY_S)
 
     def _copy(self, ending: tuple[dict[str, Any], list[Path]] | None) -> None:
-        from msdf.tracking.writer import Writer
+        from msdf.tracking.writer import Writer, connect
 
-        writer = self._writer = self._writer or Writer(self.uri, self.plan, self.study_id, self.record.trials)
+        if (writer := self._writer) is None:
+            client = connect(self.uri, self.plan.out)
+            if self._given_up:
+                return
+            writer = self._writer = Writer(client, self.plan, self.study_id, self.record.trials)
         self._known |= {"experiment_id": writer.experiment_id, "parent_run_id": writer.parent_id}
         for trial in self.record.trials:
+            if self._given_up:
+                return
             writer.mirror(trial, interrupted=ending is not None)
             self._progressed = time.monotonic()
         if ending:

@@ -1,5 +1,6 @@
 """One connection to MLflow. It learns what the store holds when it opens, so every write is safe to repeat."""
 
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from msdf.tracking.store import import_mlflow, own_uri
 
 mlflow = import_mlflow()
 _LONGEST_VALUE = 5000
+_CREATING = threading.Lock()  # Alembic's state is global
 
 
 @dataclass
@@ -29,9 +31,8 @@ class _Run:
 
 
 class Writer:
-    def __init__(self, uri: str, plan: Plan, study_id: str, trials: list[Trial]) -> None:
-        self.uri, self.plan = uri, plan
-        self.client = _own_client(plan.out) if uri == own_uri(plan.out) else mlflow.MlflowClient(uri, uri)
+    def __init__(self, client: Any, plan: Plan, study_id: str, trials: list[Trial]) -> None:
+        self.client, self.uri, self.plan = client, client.tracking_uri, plan
         self.tags = entries.provenance(plan) | {"msdf.study": study_id}
         self.experiment_id = self._experiment()
         found = self._search(f"tags.`msdf.study` = '{study_id}'")
@@ -43,7 +44,9 @@ class Writer:
                 self.runs[number] = _Run(run.info.run_id, _settled_state(run), None, bool(run.data.params))
             else:  # a request that arrived twice, or a trial that is newer than the backup from which the study came
                 self.client.delete_run(run.info.run_id)
-        parent = next((run for run in found if "msdf.trial" not in run.data.tags), None)
+        parent, *repeats = [run for run in reversed(found) if "msdf.trial" not in run.data.tags] or [None]
+        for run in filter(None, repeats):
+            self.client.delete_run(run.info.run_id)
         parent = parent or self.client.create_run(self.experiment_id, tags=self.tags, run_name=plan.out.name)
         self.parent_id, self.parent_tags = parent.info.run_id, parent.data.tags
         self._log(
@@ -132,15 +135,16 @@ class Writer:
         )
 
 
-def _own_client(out: Path) -> Any:
-    """MLflow cannot open a store whose creation was cut short, so it is made under another name."""
+def connect(uri: str, out: Path) -> Any:
+    if uri != own_uri(out):
+        return mlflow.MlflowClient(uri, uri)
     store = out.resolve() / "mlflow.db"
     # A pooled connection would outlive the file, which a later study in this process may replace.
-    with variables({"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}):
-        if not store.exists():
+    with _CREATING, variables({"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}):
+        if not store.exists():  # made under another name, as MLflow cannot open one whose creation was cut short
             with replacing(store) as scratch:
-                mlflow.MlflowClient(own_uri(out).removesuffix(store.name) + scratch.name).search_experiments()
-        return mlflow.MlflowClient(own_uri(out), own_uri(out))
+                mlflow.MlflowClient(uri.removesuffix(store.name) + scratch.name).search_experiments()
+        return mlflow.MlflowClient(uri, uri)
 
 
 def _start_time(trial: Trial) -> int:
