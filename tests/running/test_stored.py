@@ -1,4 +1,4 @@
-"""format_1/ was written by msdf 0.1.0, from tests/support/samples.py and a one-layer random encoder. Never remake it."""
+"""format_1/ was written by msdf 0.1.0, from tests/support/samples.py and a one-layer encoder. Never remake it."""
 
 import shutil
 from pathlib import Path

@@ -13,7 +13,7 @@ import ray
 
 from msdf.cluster import HEAD
 from msdf.cluster.demand import Demand
-from msdf.cluster.mailbox import Mailbox
+from msdf.cluster.mailbox import Mailbox, Parts
 from msdf.cluster.nodes import Cluster
 from msdf.cluster.trainer import Site, SlotTrainer
 from msdf.study.capacity import training_nodes
@@ -115,9 +115,11 @@ class Fleet:
         self._trainers[number] = threading.Thread(target=self._train, args=(number, selector), daemon=True)
         self._trainers[number].start()
 
-    def _kill(self, workers: list[bytes]) -> None:
-        for worker in workers:
-            ray.kill(ray.cloudpickle.loads(worker))
+    def _kill(self, slots: list[Parts]) -> None:
+        for parts in slots:
+            for worker in parts.workers:
+                ray.kill(ray.cloudpickle.loads(worker))
+            ray.util.remove_placement_group(parts.placement_group)
 
     def _train(self, number: int, selector: dict[str, str] | None) -> None:
         try:

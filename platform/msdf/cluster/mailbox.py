@@ -11,9 +11,17 @@ WAIT = "wait"
 _LONGEST_WAIT_S = 20  # a worker's team mates wait in a collective call, which must not time out
 
 
+@dataclass(frozen=True)
+class Parts:
+    """What the driver needs to end a slot."""
+
+    workers: list[bytes]  # pickled actor handles
+    placement_group: Any
+
+
 @dataclass
 class _Slot:
-    workers: list[Any]  # actor handles
+    parts: Parts
     device: str
     trial: int | None = None
     share_done: float = 0.0
@@ -44,8 +52,8 @@ class Mailbox:
 
     # Called by workers.
 
-    async def announce(self, slot: int, workers: list[Any], device: str) -> None:
-        self._slots[slot] = _Slot(workers, device)
+    async def announce(self, slot: int, parts: Parts, device: str) -> None:
+        self._slots[slot] = _Slot(parts, device)
         self._newest_slot = max(self._newest_slot, slot)
 
     async def next_order(self, slot: int) -> Any:
@@ -106,8 +114,8 @@ class Mailbox:
             if answer:
                 answer.set_result(goes_on)
 
-    async def drop(self, slot: int, message: Message) -> list[Any]:
-        """Forget a slot, ending its trial with `message`. Returns its workers."""
+    async def drop(self, slot: int, message: Message) -> list[Parts]:
+        """Forget a slot, ending its trial with `message`."""
         gone = self._slots.pop(slot, None)
         if gone is None:
             return []
@@ -116,7 +124,7 @@ class Mailbox:
         if gone.answer and not gone.answer.done():
             gone.answer.set_result(False)
         self._notify()
-        return gone.workers
+        return [gone.parts]
 
     async def drop_slot_of(self, trial: int, message: Message) -> None:
         for number in [number for number, slot in self._slots.items() if slot.trial == trial]:
@@ -142,8 +150,8 @@ class Mailbox:
             for number, slot in self._slots.items()
         }
 
-    async def close(self) -> list[Any]:
-        """Idle slots exit by themselves. Returns the workers of the busy ones."""
+    async def close(self) -> list[Parts]:
+        """Idle slots exit by themselves. Returns the parts of the busy ones."""
         self._closed = True
         self._notify()
-        return [worker for slot in self._slots.values() if slot.trial is not None for worker in slot.workers]
+        return [slot.parts for slot in self._slots.values() if slot.trial is not None]

@@ -66,9 +66,8 @@ class SlotTrainer(TorchTrainer):
         )
 
     def _create_default_callbacks(self) -> list[Any]:
-        unused: tuple[type, ...] = (DatasetsCallback, WorkingDirectorySetupCallback)
-        if self._site.private:  # which has no dashboard for the cleaner to ask, and does not outlive its driver
-            unused += (PlacementGroupCleanerCallback,)
+        # The cleaner needs a dashboard, and without one stays for good. The fleet frees a lost slot's bundles itself.
+        unused = (DatasetsCallback, WorkingDirectorySetupCallback, PlacementGroupCleanerCallback)
         return [*(each for each in super()._create_default_callbacks() if not isinstance(each, unused)), NoDatasets()]
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import ray
 import ray.train
 
-from msdf.cluster.mailbox import WAIT, Message
+from msdf.cluster.mailbox import WAIT, Message, Parts
 
 _HEARTBEAT_S = 0.5
 
@@ -61,7 +61,8 @@ def serve(config: dict[str, Any]) -> None:
     reporter = _Reporter(mailbox, slot)
     workers = team.gather(ray.cloudpickle.dumps(ray.get_runtime_context().current_actor))
     if team.rank == 0:
-        ray.get(mailbox.announce.remote(slot, workers, device.type))
+        parts = Parts(workers, ray.util.get_current_placement_group())
+        ray.get(mailbox.announce.remote(slot, parts, device.type))
     gc.freeze()
     gc.enable()
 
