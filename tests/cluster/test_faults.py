@@ -59,30 +59,31 @@ def test_a_credential_that_a_trial_quotes_is_kept_nowhere(study):
     assert SECRET not in study.command.output
 
 
-def test_a_study_outlives_ctrl_c_a_second_driver_and_kills(quick, tmp_path):
+def test_a_study_outlives_signals_a_second_driver_and_kills(quick, tmp_path):
     faults, out, moments = Faults(tmp_path), tmp_path / "out", random.Random(0)
     job = [*quick, *faults.search("none", "wait", *(f"none-{n}" for n in range(10))), f"out={out}"]
     job += ["resources.concurrent_trials=1", "resources.cpus_per_worker=1"]
 
-    with msdf_command("tune", *job) as driver:
-        driver.until(faults.waiting)
-        driver.until(lambda: select(out / "mlflow.db", "select 1 from runs where name like 'trial%'"))
-        with pytest.raises(msdf.UserError, match="Another msdf command is running"):
-            msdf.tune(*job)
-        os.killpg(driver.process.pid, signal.SIGINT)  # as a terminal does
-        assert driver.wait() == 130
-        assert "Run the same command again" in driver.output and "Traceback" not in driver.output
-        until(lambda: not driver.family(), "Ray to end")
-    assert summary_of(out)["status"] == "stopped"
-    parent, children = runs_of(out)
-    assert "RUNNING" not in {run.info.status for run in [parent, *children]}
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        with msdf_command("tune", *job) as driver:
+            driver.until(faults.waiting)
+            driver.until(lambda: len(select(out / "mlflow.db", "select 1 from runs where status = 'RUNNING'")) == 2)
+            with pytest.raises(msdf.UserError, match="Another msdf command is running"):
+                msdf.tune(*job)
+            os.killpg(driver.process.pid, stop)  # to Ray's processes too, as from a terminal or from `timeout`
+            assert driver.wait() == 130
+            assert "Run the same command again" in driver.output and "Traceback" not in driver.output
+            until(lambda: not driver.family(), "Ray to end")
+        assert summary_of(out)["status"] == "stopped"
+        parent, children = runs_of(out)
+        assert "RUNNING" not in {run.info.status for run in [parent, *children]}
+        faults.start_over(out)
 
     faults.go()
     kept = finished_trials(out)
     for _ in range(2):
         with msdf_command("tune", *job) as driver:
-            steps = len(list(faults.marks.glob("*.train")))
-            driver.until(lambda: len(list(faults.marks.glob("*.train"))) > steps or len(kept) >= 11)  # noqa: B023
+            driver.until(lambda before=kept: len(finished_trials(out)) > len(before) or len(before) == 12)
             driver.family()
             time.sleep(moments.uniform(0, 0.5))
             driver.process.kill()

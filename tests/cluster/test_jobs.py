@@ -61,9 +61,7 @@ def test_a_job_outlives_a_stop_and_a_removed_node(cluster, submit, quick, tmp_pa
     assert summary_of(out)["status"] == "stopped"
     kept = finished_trials(out)
 
-    # From its checkpoint the stopped trial would pass its wait by.
-    faults.forget_waits()
-    shutil.rmtree(out / "checkpoints")
+    faults.start_over(out)
     spot = cluster.add_node(cpus=2)
     with submit("second", *job) as second:
         second.until(lambda: len(faults.waiting()) == 2)

@@ -26,8 +26,9 @@ class Faults:
         """The raylet of each trial that has reached its wait."""
         return {path.stem: int(text) for path in self.marks.glob("*.waiting") if (text := path.read_text())}
 
-    def forget_waits(self):
-        for path in self.marks.glob("*.waiting"):
+    def start_over(self, out):
+        """From its checkpoint a stopped trial would pass its wait by."""
+        for path in [*self.marks.glob("*.waiting"), *out.glob("checkpoints/*")]:
             path.unlink()
 
     def go(self):

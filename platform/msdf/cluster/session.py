@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 import socket
 import sys
 import tempfile
@@ -13,6 +14,7 @@ import psutil
 import ray
 from ray._common.network_utils import parse_address
 from ray._private import ray_constants
+from ray._private import worker as ray_worker
 from ray._raylet import AuthenticationTokenLoader
 
 import msdf
@@ -78,9 +80,9 @@ def embedded() -> Iterator[None]:
                 AuthenticationTokenLoader.instance().reset_cache()
                 started: list[psutil.Process] = []
                 try:
-                    with variables(inherited):
+                    with variables(inherited), _deaf_to_sigterm():
                         ray.init("local", include_dashboard=False, _temp_dir=scratch)
-                    started = [child for child in psutil.Process().children() if child not in earlier]
+                        started = [child for child in psutil.Process().children() if child not in earlier]
                     yield
                 finally:
                     _stop(started)
@@ -89,13 +91,26 @@ def embedded() -> Iterator[None]:
             AuthenticationTokenLoader.instance().reset_cache()
 
 
+@contextmanager
+def _deaf_to_sigterm() -> Iterator[None]:
+    """For the processes started meanwhile. `timeout` and systemd signal them all, and a driver cannot outlive Ray."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _stop(started: list[psutil.Process]) -> None:
-    """Ray's shutdown returns before its workers have gone, so they are noted first and ended after."""
+    """Ray's own shutdown would wait on SIGTERM for each of its processes, and not at all for their workers."""
     family = list(started)
     for process in started:
         with suppress(psutil.NoSuchProcess):
             family += process.children(recursive=True)
+    node, ray_worker._global_node = ray_worker._global_node, None
     ray.shutdown()
     for process in family:
         with suppress(psutil.NoSuchProcess):
             process.kill()
+    if node:
+        node.kill_all_processes(check_alive=False, wait=True)

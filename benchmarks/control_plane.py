@@ -1,0 +1,138 @@
+"""What a trial costs the driver as a study grows, and whether workers' memory and the study's folder stay flat.
+
+python -m benchmarks.control_plane [--trials 2000]         stand-in trials, which report like real ones and train nothing
+python -m benchmarks.control_plane --real [--trials 200]   real trials of a tiny encoder
+
+Either way the trials pass through the real Tune, mailbox, record, sampler, pruner and MLflow mirror.
+"""
+
+from __future__ import annotations  # cloudpickle does not send what only an annotation names
+
+import argparse
+import random
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+
+import msdf
+from msdf.cluster.worker import serve
+from msdf.study.conductor import Conductor
+from tests.support.encoders import save_encoder
+from tests.support.samples import sample_rows, write_rows
+
+BUSY = 0.95
+TRIAL_MINUTES = (1, 5, 30)
+MB = 1e6
+
+
+def serve_stand_ins(config: dict[str, Any]) -> None:
+    """Only the first trial trains, so that the study has a model. The others are worse, so none replaces it."""
+    from msdf.training import trial
+
+    class StandIn(trial.TrialRun):
+        def __init__(self, order: Any, inputs: Any, team: Any, reporter: Any) -> None:
+            self.order, self.tell = order, reporter.tell
+            if order.number == 0:
+                super().__init__(order, inputs, team, reporter)
+
+        def run(self) -> None:
+            if self.order.number == 0:
+                return super().run()
+            score = random.Random(self.order.number).uniform(0, 0.05)
+            scores = {"accuracy": score, "macro_f1": score, "loss": 1 - score}
+            points = [{"step": percent, "percent": percent, "probe": 0.5 + score} for percent in self.order.probes]
+            messages = [
+                {"kind": "started", "step": 0},
+                *({"kind": "point", "epoch": 1.0, "train_loss": 1.0} | point for point in points),
+                {"kind": "point", "step": 100, "epoch": 2.0, "train_loss": 1.0, "validation": scores},
+                {"kind": "finished", "validation": scores, "best_epoch": 2.0, "inference_ms": 1.0, "parameters": 1},
+            ]
+            all(map(self.tell, messages))
+
+    trial.TrialRun = StandIn
+    serve(config)
+
+
+@dataclass
+class Sample:
+    trials: int
+    wall: float
+    cpu: float
+    driver: int
+    worker: int = 0
+    folder: int = 0
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file() and ".partial" not in str(path))
+
+
+def sample(trials: int, out: Path | None) -> Sample:
+    driver = psutil.Process()
+    taken = Sample(trials, time.monotonic(), time.process_time(), driver.memory_info().rss)
+    if out:
+        workers = [child for child in driver.children(recursive=True) if child.name().startswith("ray::RayTrain")]
+        taken.worker, taken.folder = max(child.memory_info().rss for child in workers), size_of(out / "weights")
+    return taken
+
+
+def run(job: list[str], trials: int, out: Path, real: bool) -> dict[int, Sample]:
+    window = max(trials // 20, 1)
+    marks, samples = {end - back for end in (2 * window, trials) for back in (0, window)}, {}
+    finish, count = Conductor._finish, iter(range(1, trials + 1))
+
+    def counted(conductor: Conductor, *arguments: Any, **fields: Any) -> None:
+        finish(conductor, *arguments, **fields)
+        if (done := next(count)) in marks:
+            samples[done] = sample(done, out if real else None)
+
+    with (
+        mock.patch.object(Conductor, "_finish", counted),
+        mock.patch("msdf.cluster.trainer.serve", serve if real else serve_stand_ins),
+    ):
+        summary = msdf.tune(*job, f"search.trials={trials}", out=out, quiet=True)
+    print(f"Trials: {summary['trials']}. MLflow: {summary['mlflow']['error'] or 'up to date'}.")
+    print(f"Ending the study took {time.monotonic() - samples[trials].wall:.1f} s.")
+    for end in (2 * window, trials):
+        before, after = samples[end - window], samples[end]
+        seconds = (after.wall - before.wall) / window
+        print(
+            f"At {end} trials: {1000 * seconds:.0f} ms a trial, {1000 * (after.cpu - before.cpu) / window:.0f} ms of "
+            f"the driver's CPU, driver {after.driver / MB:.0f} MB"
+            + (f", worker {after.worker / MB:.0f} MB, kept weights {after.folder / MB:.2f} MB" if real else "")
+        )
+        if not real:
+            gpus = ", ".join(f"{busy_gpus(seconds, 60 * minutes)} at {minutes} min" for minutes in TRIAL_MINUTES)
+            print(f"  GPUs that stay {BUSY:.0%} busy, by the length of a trial: {gpus}")
+    parts = sorted(((size_of(path) or path.stat().st_size, path.name) for path in out.iterdir()), reverse=True)
+    print(f"The folder holds {size_of(out) / MB:.1f} MB:", ", ".join(f"{n} {size / MB:.1f}" for size, n in parts[:6]))
+    return samples
+
+
+def busy_gpus(driver_seconds: float, trial_seconds: float) -> int:
+    """The driver as one queue that every GPU waits in for each trial, by mean value analysis of the closed network."""
+    queue, gpus = 0.0, 0
+    while trial_seconds / (trial_seconds + (wait := driver_seconds * (1 + queue))) >= BUSY:
+        gpus += 1
+        queue = gpus * wait / (trial_seconds + wait)
+    return gpus
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int)
+    parser.add_argument("--real", action="store_true")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        data, encoder = write_rows(Path(scratch, "rows.csv"), sample_rows()), save_encoder(Path(scratch, "encoder"))
+        job = [f"data.train={data}", f"model.encoder={encoder}", "train.epochs=2", "resources.concurrent_trials=1"]
+        run(job, options.trials or (200 if options.real else 2000), Path(scratch, "out"), options.real)
+
+
+if __name__ == "__main__":
+    main()
