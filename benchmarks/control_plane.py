@@ -1,6 +1,6 @@
 """What a trial costs the driver as a study grows, and whether workers' memory and the study's folder stay flat.
 
-python -m benchmarks.control_plane [--trials 2000]         stand-in trials, which report like real ones and train nothing
+python -m benchmarks.control_plane [--trials 2000]         stand-in trials, which report but train nothing
 python -m benchmarks.control_plane --real [--trials 200]   real trials of a tiny encoder
 
 Either way the trials pass through the real Tune, mailbox, record, sampler, pruner and MLflow mirror.

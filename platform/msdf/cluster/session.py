@@ -2,20 +2,20 @@
 
 import os
 import secrets
-import signal
 import socket
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 import ray
 from ray._common.network_utils import parse_address
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 from ray._private import worker as ray_worker
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 import msdf
 from msdf.config.secrets import redact
@@ -80,7 +80,7 @@ def embedded() -> Iterator[None]:
                 AuthenticationTokenLoader.instance().reset_cache()
                 started: list[psutil.Process] = []
                 try:
-                    with variables(inherited), _deaf_to_sigterm():
+                    with variables(inherited), _own_process_groups():
                         ray.init("local", include_dashboard=False, _temp_dir=scratch)
                         started = [child for child in psutil.Process().children() if child not in earlier]
                     yield
@@ -92,17 +92,19 @@ def embedded() -> Iterator[None]:
 
 
 @contextmanager
-def _deaf_to_sigterm() -> Iterator[None]:
-    """For the processes started meanwhile. `timeout` and systemd signal them all, and a driver cannot outlive Ray."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+def _own_process_groups() -> Iterator[None]:
+    """For Ray's processes: `timeout` sends SIGTERM to a whole group, and a driver cannot stop well without them."""
+    plain = services.ConsolePopen
+    if sys.platform == "linux":  # elsewhere it is through that group that they end with a killed driver
+        services.ConsolePopen = partial(plain, process_group=0)  # type: ignore[assignment, misc]
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        services.ConsolePopen = plain  # type: ignore[misc]
 
 
 def _stop(started: list[psutil.Process]) -> None:
-    """Ray's own shutdown would wait on SIGTERM for each of its processes, and not at all for their workers."""
+    """Ray's own shutdown gives each of its processes a second to end, and returns before their workers have gone."""
     family = list(started)
     for process in started:
         with suppress(psutil.NoSuchProcess):

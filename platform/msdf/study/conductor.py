@@ -64,7 +64,8 @@ class Conductor:
             return None
         trial = self.record[self.waiting.pop(0)]
         self.live[trial.number] = time.monotonic() - trial.seconds
-        settings = self.job.settings("seed", "data") | trial.settings | {"search.metric": self.job.search.metric}
+        settings: Settings = self.job.settings("seed", "data") | trial.settings
+        settings["search.metric"] = self.job.search.metric
         if halvings := self._memory_losses[trial.number]:
             size = settings["train.micro_batch_size"] or settings["train.batch_size"]
             settings["train.micro_batch_size"] = max(size >> halvings, 1)

@@ -41,7 +41,7 @@ class Record:
         """With no path the record is in memory, for replays."""
         self.metric = metric
         self.study = optuna.create_study(
-            storage=path and _storage(path),
+            storage=_storage(path) if path else None,
             study_name=STUDY_NAME,
             direction="minimize" if metric == "loss" else "maximize",
             load_if_exists=True,
