@@ -39,6 +39,7 @@ class LocalCluster(ExitStack):
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_worker_niceness": "0",
             "GLOO_SOCKET_IFNAME": "lo",
         }
         options = [f"--port={self.address.partition(':')[2]}", f"--ray-client-server-port={free_port()}"]
