@@ -34,7 +34,10 @@ class Execution:
         self.conductor, self.fleet, self.most_slots = conductor, fleet, most_slots
 
     def run(self) -> None:
-        schedule(self.conductor, self.fleet, self.most_slots)
+        try:
+            schedule(self.conductor, self.fleet, self.most_slots)
+        except ray.exceptions.RayError as error:  # such as the mailbox, killed on a head that is out of memory
+            self.fleet.fail(error)
         if self.fleet.fatal:
             raise UserError(f"{self.fleet.fatal}. Nothing is lost: the same command goes on from here.")
 

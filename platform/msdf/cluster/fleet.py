@@ -57,6 +57,9 @@ class Fleet:
         """Slots that are up or starting."""
         return len(self._trainers)
 
+    def fail(self, error: BaseException) -> None:
+        self.fatal = f"Ray failed on the driver's node: {_cause(error)}"
+
     def close(self, leaving: bool) -> None:
         """Ray frees what a job held when its driver leaves. One that stays connected has to see the trainers out."""
         self.closing.set()
@@ -81,7 +84,7 @@ class Fleet:
         except Exception as error:
             log.exception("The fleet's supervisor failed")
             if not (self.closing.is_set() or self.stop.is_set()):
-                self.fatal = f"The cluster's head failed: {_cause(error)}"
+                self.fail(error)
             self.closing.set()
 
     def _adjust(self) -> None:

@@ -2,7 +2,9 @@
 
 import os
 import secrets
+import signal
 import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -58,7 +60,10 @@ def _join(address: str) -> None:
 @contextmanager
 def embedded() -> Iterator[None]:
     # Not under TMPDIR or `out`: Ray's socket paths must fit in 107 bytes.
-    with tempfile.TemporaryDirectory(prefix="msdf-", dir="/tmp", ignore_cleanup_errors=True) as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="msdf-", dir="/tmp", ignore_cleanup_errors=True) as scratch,
+        _guard(scratch) as group,
+    ):
         # With this file in its home, a Ray head does not probe cloud metadata services.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
@@ -81,7 +86,7 @@ def embedded() -> Iterator[None]:
                 AuthenticationTokenLoader.instance().reset_cache()
                 started: list[psutil.Process] = []
                 try:
-                    with variables(inherited), _own_process_groups():
+                    with variables(inherited), _starting_in(group):
                         ray.init("local", include_dashboard=False, _temp_dir=scratch)
                         started = [child for child in psutil.Process().children() if child not in earlier]
                     yield
@@ -93,11 +98,24 @@ def embedded() -> Iterator[None]:
 
 
 @contextmanager
-def _own_process_groups() -> Iterator[None]:
-    """For Ray's processes: `timeout` sends SIGTERM to a whole group, and a driver cannot stop well without them."""
+def _guard(scratch: str) -> Iterator[int]:
+    """A process group whose leader ends it, and removes `scratch`, when its pipe closes: however the driver ends.
+
+    Ray's agents outlive a driver that is killed while they start. And in the driver's own group, Ray would die of the
+    SIGTERM that `timeout` sends, before the driver could stop well.
+    """
+    script = 'read line; rm -rf -- "$0"; kill -s KILL 0'
+    with subprocess.Popen(["/bin/sh", "-c", script, scratch], stdin=subprocess.PIPE, process_group=0) as leader:
+        try:
+            yield leader.pid
+        finally:
+            os.killpg(leader.pid, signal.SIGKILL)  # a fork of the driver may hold the pipe open
+
+
+@contextmanager
+def _starting_in(group: int) -> Iterator[None]:
     plain = services.ConsolePopen
-    if sys.platform == "linux":  # elsewhere it is through that group that they end with a killed driver
-        services.ConsolePopen = partial(plain, process_group=0)  # type: ignore[assignment, misc]
+    services.ConsolePopen = partial(plain, process_group=group)  # type: ignore[assignment, misc]
     try:
         yield
     finally:
