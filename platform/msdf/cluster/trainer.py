@@ -75,7 +75,8 @@ class SlotTrainer(TorchTrainer):
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         settings = get_env_vars_to_propagate() | {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0"}
         actor: Any = ray.remote(num_cpus=0, label_selector=here, runtime_env={"env_vars": settings})(TrainController)
-        controller = actor.remote(**arguments | {"scaling_policy": NoCoordinator(self.scaling_config)})
+        arguments["scaling_policy"] = NoCoordinator(arguments["scaling_policy"].scaling_config)
+        controller = actor.remote(**arguments)
         running = controller.run.remote()
         while not ray.wait([running], timeout=0.1)[0]:
             if self._site.leaving.is_set():
