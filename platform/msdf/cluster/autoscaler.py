@@ -34,7 +34,7 @@ def _from_monitor() -> dict[str, Any] | None:
         if ours in (arguments := process.info["cmdline"] or []):
             for name, _, path in (argument.partition("=") for argument in arguments):
                 if name == "--autoscaling-config":
-                    return yaml.safe_load(Path(process.cwd(), path).read_text())
+                    return yaml.safe_load(Path(process.cwd(), os.path.expanduser(path)).read_text())
     return None
 
 
