@@ -1,4 +1,4 @@
-"""How a search samples and prunes. docs/performance.md has the replays that chose these values."""
+"""How a search samples and prunes."""
 
 from dataclasses import dataclass
 

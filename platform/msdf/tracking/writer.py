@@ -63,7 +63,8 @@ class Writer:
                 raise UserError(f"the experiment '{name}' is deleted; restore it, or set tracking.experiment")
             return found.experiment_id
         beside = (self.plan.out.resolve() / "mlartifacts").as_uri() if self.uri == own_uri(self.plan.out) else None
-        return self.client.create_experiment(name, artifact_location=beside)
+        # Without this tag the interface opens on its pages for generative models.
+        return self.client.create_experiment(name, beside, {"mlflow.experimentKind": "custom_model_development"})
 
     def _search(self, condition: str) -> list[Any]:
         runs, token = [], None

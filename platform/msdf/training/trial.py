@@ -97,9 +97,9 @@ class TrialRun:
             "train_loss": progress.loss_sum / progress.loss_steps,
         }
         progress.loss_sum, progress.loss_steps = 0.0, 0
-        evaluates, started = progress.step in self.evaluation_steps, time.perf_counter()
+        evaluates, started = progress.step in self.evaluation_steps, self._clock()
         predicted, signals = self.learner.predict("validation", None if evaluates else self.probe_rows)
-        milliseconds = 1000 * (time.perf_counter() - started) / len(predicted)
+        milliseconds = 1000 * (self._clock() - started) / len(predicted)
         self._require_finite(float(predicted.sum()), "a validation probability")
         if progress.step in self.probe_steps:
             on_probe = predicted[self.probe_rows] if evaluates else predicted
@@ -109,6 +109,10 @@ class TrialRun:
             point |= {"validation": score(labels, predicted), "signals": signals}
             self._keep_if_best(point, predicted, milliseconds)
         return point
+
+    def _clock(self) -> float:
+        """On a CPU, this thread's own time: by the wall, a trial would look slow for having had busy neighbours."""
+        return time.thread_time() if self.team.device.type == "cpu" else time.perf_counter()
 
     def _keep_if_best(self, point: dict[str, Any], predicted: np.ndarray, milliseconds: float) -> None:
         progress = self.progress
