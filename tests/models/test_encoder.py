@@ -116,3 +116,10 @@ def test_an_encoders_own_code_is_not_run_unasked(tmp_path):
     with pytest.raises(UserError, match="trust_remote_code=true"):
         open_encoder(ModelConfig(encoder=str(tmp_path)))
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_embedding_that_scales_its_rows_still_does(tmp_path):
+    folder = save_encoder(tmp_path, "gemma3_text", head_dim=8, num_key_value_heads=2, use_bidirectional_attention=True)
+    model, ids, *_ = fast_model(folder)
+    layout, layers = plain_layers(transformers.AutoModel.from_pretrained(folder), ids)
+    torch.testing.assert_close(model.encoder(torch.tensor(ids), layout, False).packed, layers[-1], atol=1e-4, rtol=1e-4)

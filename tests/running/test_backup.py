@@ -126,3 +126,15 @@ def test_a_missing_bucket_is_told_before_any_training(job, s3_port, tmp_path):
         msdf.tune(*job, f"recovery.storage={s3_uri(s3_port, 'missing')}", out=tmp_path / "out")
     assert SECRET not in str(refusal.value)
     assert not finished_trials(tmp_path / "out")
+
+
+def test_an_older_folder_does_not_overwrite_a_backup_that_went_further(job, tmp_path):
+    out, old, job = tmp_path / "out", tmp_path / "old", [*job, f"recovery.storage={tmp_path}/shared"]
+    msdf.tune(*job, "search.trials=1", out=out)
+    shutil.copytree(out, old)
+    msdf.tune(*job, out=out)
+    shutil.rmtree(out)
+    old.rename(out)
+    with pytest.raises(msdf.UserError, match="holds 1 finished trials that"):
+        msdf.tune(*job, out=out)
+    assert len(finished_trials(tmp_path / "shared/out")) == 2

@@ -7,6 +7,7 @@ import pytest
 
 import msdf
 from msdf.files import read_json, write_json
+from msdf.running.results import predict_test
 from tests.support.faults import Faults, by_fault
 from tests.support.in_process import at, interrupt
 from tests.support.samples import sample_rows, write_rows
@@ -123,3 +124,17 @@ def test_a_deleted_study_starts_afresh_in_the_same_process(job, out):
     shutil.rmtree(out)
     msdf.tune(*job, "search.trials=1", out=out)
     assert assert_whole(out, 1)["mlflow"]["parent_run_id"] != old
+
+
+def test_a_stop_during_the_test_scoring_is_heeded_and_the_next_run_scores(job, tmp_path, monkeypatch):
+    def stopping(plan, folder, winner, stop):
+        stop.set()
+        return predict_test(plan, folder, winner, stop)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("msdf.running.runner.predict_test", stopping)
+        msdf.tune(*job, "search.trials=1", out=tmp_path)
+    assert (summary_of(tmp_path)["status"], summary_of(tmp_path)["best"]["test"]) == ("stopped", None)
+    summary = msdf.tune(*job, "search.trials=1", out=tmp_path)
+    assert summary["best"]["test"] and summary["model_trial"] == 0
+    assert_whole(tmp_path, 1)

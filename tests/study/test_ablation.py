@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -152,3 +153,10 @@ def test_the_test_split_is_sealed_until_asked_for_and_then_needs_no_training(
         assert [each["mean"] for each in summary["variants"]] == pytest.approx(
             [np.mean(right[::2]), np.mean(right[1::2])]
         )
+
+
+def test_two_encoder_folders_of_one_name_are_refused_for_that(quick, encoder, tmp_path):
+    first, second = (shutil.copytree(encoder, tmp_path / run / "final") for run in "ab")
+    plan = f"ablation.plan={{a: {{model.encoder: {first}}}, b: {{model.encoder: {second}}}}}"
+    with pytest.raises(msdf.UserError, match="have the same name"):
+        msdf.check(*quick, plan)

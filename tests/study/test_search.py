@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import optuna
 import pytest
 
@@ -44,6 +46,9 @@ def test_the_winner_is_the_finalist_that_holds_up_on_fresh_seeds(quick):
     assert winner.number in plan.proposer.worth_keeping(trials)
     assert plan.proposer.probes(trials[1]) and not plan.proposer.probes(winner)
     assert plan.proposer.winner(trials[:6]).number == 2  # until every rerun is done
+    for state, owed, origin in (("failed", 0, 1), ("pruned", 1, None)):
+        cut = [replace(t, state=state, validation=None) if (t.confirms, t.seed) == (2, 2) else t for t in trials]
+        assert (plan.proposer.unproposed(cut), plan.proposer.winner(cut).confirms) == (owed, origin)
 
 
 def test_a_hopeless_trial_is_pruned_and_optuna_is_told_so(quick, in_process, tmp_path):

@@ -27,7 +27,7 @@ def save_encoder(folder, family="bert", **changes):
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder)
     shared = {"vocab_size": len(vocabulary), "max_position_embeddings": 256, "initializer_range": 0.1}
     ids = {"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
-    config = transformers.AutoConfig.for_model(family, **shared | ids | FAMILIES[family] | changes)
+    config = transformers.AutoConfig.for_model(family, **shared | ids | FAMILIES.get(family, SIZE) | changes)
     torch.manual_seed(0)
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     return str(folder)

@@ -87,3 +87,5 @@ def serve(config: dict[str, Any]) -> None:
             raise
         finally:
             gc.collect()  # a trial's tensors sit in reference cycles
+            if config["gpus"] < 1:
+                torch.cuda.empty_cache()  # or the others on this GPU would go short

@@ -39,15 +39,14 @@ def _packed_attention(
 transformers.AttentionInterface.register("msdf_packed", _packed_attention)
 
 
-class _SomeEmbeddings(nn.Embedding):
-    def __init__(self, tokens: np.ndarray, vocabulary_size: int, width: int) -> None:
-        super().__init__(len(tokens), width, _weight=torch.zeros(len(tokens), width))
-        row_of = torch.zeros(vocabulary_size, dtype=torch.long)
-        row_of[torch.tensor(tokens, dtype=torch.long)] = torch.arange(len(tokens))
-        self.row_of = nn.Buffer(row_of, persistent=False)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(self.row_of[input])
+def _keep_rows(embeddings: Any, tokens: np.ndarray) -> None:
+    """Shrinks the module in place, to zeros for those tokens alone: some encoders' own do more than look rows up."""
+    size, width = embeddings.weight.shape
+    row_of = torch.zeros(size, dtype=torch.long)
+    row_of[torch.tensor(tokens, dtype=torch.long)] = torch.arange(len(tokens))
+    embeddings.weight, embeddings.padding_idx = nn.Parameter(torch.zeros(len(tokens), width)), None
+    embeddings.row_of = nn.Buffer(row_of, persistent=False)
+    embeddings.register_forward_pre_hook(lambda module, inputs: (module.row_of[inputs[0]], *inputs[1:]))
 
 
 class WordVectors(nn.Module):
@@ -59,7 +58,8 @@ class WordVectors(nn.Module):
         super().__init__()
         self.width, self.depth = width, 0
         tokens = np.arange(blueprint.vocabulary_size) if blueprint.tokens_in_use is None else blueprint.tokens_in_use
-        self.embeddings = _SomeEmbeddings(tokens, blueprint.vocabulary_size, width)
+        self.embeddings = nn.Embedding(blueprint.vocabulary_size, width, device="meta")
+        _keep_rows(self.embeddings, tokens)
 
     def level_of(self, parameter: str) -> int:
         return 0
@@ -86,8 +86,7 @@ class Encoder(nn.Module):
         if hasattr(self.model, "pooler"):
             self.model.pooler = None
         if blueprint.tokens_in_use is not None:
-            whole = self.model.get_input_embeddings()
-            self.model.set_input_embeddings(_SomeEmbeddings(blueprint.tokens_in_use, *whole.weight.shape))
+            _keep_rows(self.model.get_input_embeddings(), blueprint.tokens_in_use)
         self.embedding_key = f"model.{embedding_key(self.model)}"
         if blueprint.weights:
             for name, tensor in self.model.state_dict().items():

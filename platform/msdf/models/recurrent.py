@@ -18,6 +18,11 @@ class Bidirectional(nn.Module):
         self.behind = cell(width, size, batch_first=True)
 
     def forward(self, tokens: Tokens) -> Tokens:
+        # CUDA's autocast runs these layers in float16, whose small gradients would vanish without loss scaling.
+        with torch.autocast(tokens.packed.device.type, enabled=False):
+            return self._states(tokens.like(tokens.packed.to(next(self.parameters()).dtype)))
+
+    def _states(self, tokens: Tokens) -> Tokens:
         layout = tokens.layout
         if isinstance(self.ahead, nn.GRU) and kernels.is_plain_cpu(tokens.packed):
             return tokens.like(scan(layout, tokens.packed, self.ahead, self.behind))

@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 import sqlite3
+import tempfile
 import threading
 import time
 from contextlib import closing, suppress
@@ -16,6 +17,7 @@ from msdf.errors import UserError, first_line
 from msdf.files import PARTIAL_PREFIX, replacing
 from msdf.study.folder import StudyFolder
 from msdf.study.plan import lasting_directory
+from msdf.study.record import read_trials
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,10 @@ Stamp = tuple[int, int]
 def _stamp(path: Path) -> Stamp:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
+
+
+def _finished(record: Path) -> set[tuple[int, float]]:
+    return {(trial.number, trial.started) for trial in read_trials(record) if trial.state != "running"}
 
 
 class Backup:
@@ -68,17 +74,34 @@ class Backup:
             if header.exists() and json.load(stored)["id"] != self.folder.header()["id"]:
                 raise self._refusal(f"it holds another study named '{self.folder.out.name}'")
         if header.exists():
+            self._refuse_if_ahead()
             return False
         with self.folder.restoring():
             # The model may be half of one and half of the next, and is soon made again from the weights.
             for name in sorted(self._stored, key=lambda name: name == header.name):
                 if name.startswith("model/"):
                     continue
-                with self.files.open_input_stream(f"{self.root}/{name}", compression=None) as stored:
-                    with replacing(self.folder.out / name) as scratch, scratch.open("wb") as local:
-                        shutil.copyfileobj(stored, local, _CHUNK)
-                    self._stored[name] = _stamp(self.folder.out / name)
+                self._download(name, self.folder.out / name)
+                self._stored[name] = _stamp(self.folder.out / name)
         return True
+
+    def _refuse_if_ahead(self) -> None:
+        """The study may have gone on elsewhere, and copying this folder over that work would lose it."""
+        record = self.folder.record
+        if record.name not in self._stored:
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            self._download(record.name, theirs := Path(scratch, record.name))
+            if missing := _finished(theirs) - _finished(record):
+                raise self._refusal(
+                    f"it holds {len(missing)} finished trials that '{self.folder.out}' lacks. "
+                    "Move that folder away, and the same command goes on from the backup"
+                )
+
+    def _download(self, name: str, target: Path) -> None:
+        stored = self.files.open_input_stream(f"{self.root}/{name}", compression=None)
+        with stored, replacing(target) as scratch, scratch.open("wb") as local:
+            shutil.copyfileobj(stored, local, _CHUNK)
 
     def start(self) -> None:
         """The first write is made here, so that storage that cannot be written is told before any training."""

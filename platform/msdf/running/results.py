@@ -1,6 +1,7 @@
 """What a study leaves behind: the winner's model, its test score, summary.json and the report."""
 
 import io
+import threading
 from collections import Counter
 from typing import Any
 
@@ -22,8 +23,12 @@ from msdf.study.plan import Plan
 from msdf.study.view import StudyView, Trial, prediction_path
 
 
+def _saved_trial(folder: StudyFolder) -> int | None:
+    return read_card(folder.model).trial if (folder.model / CARD).exists() else None
+
+
 def save_winner(plan: Plan, folder: StudyFolder, winner: Trial) -> None:
-    if (folder.model / CARD).exists() and read_card(folder.model).trial == winner.number:
+    if _saved_trial(folder) == winner.number:
         return
     shared = {key: value for key, value in public(plan.job.settings()).items() if not key.startswith("model.")}
     job = make_job(shared | winner.settings)
@@ -53,7 +58,7 @@ def save_winner(plan: Plan, folder: StudyFolder, winner: Trial) -> None:
     )
 
 
-def predict_test(plan: Plan, folder: StudyFolder, winner: Trial) -> np.ndarray | None:
+def predict_test(plan: Plan, folder: StudyFolder, winner: Trial, stop: threading.Event) -> np.ndarray | None:
     """Through the saved model, after every choice is made. An ablation on validation leaves the test split sealed."""
     test, ablates = plan.materials.corpus.test, plan.proposer.kind == "ablate"
     if test is None or (ablates and test.labels is not None and plan.job.ablation.split != "test"):
@@ -61,7 +66,13 @@ def predict_test(plan: Plan, folder: StudyFolder, winner: Trial) -> np.ndarray |
     stored = prediction_path(folder.out, winner.number, "test")
     if stored.exists() and not ablates:
         return np.load(stored)
-    model = Predictor(folder.model, trust_code=True)
+
+    def heed_stop() -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+
+    model = Predictor(folder.model, trust_code=True, cpu_only=plan.job.resources.gpus_per_worker == 0)
+    model.after_batch = heed_stop
     if test.labels is None:
         write_predictions(model, strings(test.texts), table := io.StringIO(), with_text=True)
         write_text(folder.out / "test_predictions.csv", table.getvalue())
@@ -83,6 +94,7 @@ def summarise(view: StudyView, test_chances: np.ndarray | None) -> dict[str, Any
         "metric": view.job.search.metric,
         "trials": {state: states[state] for state in ("complete", "pruned", "failed")},
         "best": view.winner and _best(view, view.winner, test_chances),
+        "model_trial": _saved_trial(StudyFolder(view.out)),
         "floor": {split: scores for split, scores in view.floor.items() if split != "test" or test_chances is not None},
         "data": view.data,
         "history": [_line(trial) for trial in view.trials],

@@ -147,7 +147,7 @@ class _Run:
         status = "stopped" if self.conductor.wanted else "finished" if winner else "failed"
         if winner and status == "finished":
             save_winner(plan, folder, winner)
-            test = predict_test(plan, folder, winner)
+            test = predict_test(plan, folder, winner, stop)
         if status != "stopped":
             floor.result()
         folder.update_header(status=status, winner=winner and winner.number)

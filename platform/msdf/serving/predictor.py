@@ -3,7 +3,7 @@
 import itertools
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,8 @@ def _text(value: Any) -> str:
     raise UserError(f"A text must be a string, not {type(value).__name__}: {str(value)[:40]}")
 
 
-def _choice(folder: Path, settings: dict[str, Any], trust_code: bool) -> ModelConfig:
+def _choice(folder: Path, card: saved.Card, trust_code: bool) -> ModelConfig:
+    settings = card.job["model"] | {"revision": card.encoder_revision}  # of an encoder's own code, if it has any
     own_head = plugins.is_plugin(settings["arch"])
     if (own_head or settings["trust_remote_code"]) and not trust_code:
         code = f"the head in {folder / saved.HEAD}" if own_head else f"the code of {settings['encoder']}"
@@ -50,14 +51,15 @@ def _choice(folder: Path, settings: dict[str, Any], trust_code: bool) -> ModelCo
 class Predictor:
     """Threads may share one: they take turns, a window at a time."""
 
-    def __init__(self, path: Path, trust_code: bool = False) -> None:
-        folder, device = saved.find_model(path), best_device()
+    def __init__(self, path: Path, trust_code: bool = False, cpu_only: bool = False) -> None:
+        folder, device = saved.find_model(path), torch.device("cpu") if cpu_only else best_device()
+        self.after_batch: Callable[[], None] = lambda: None  # may raise, to give a long pass up
         self.card = card = saved.read_card(folder)
         saved.verify(folder, card)
         # Building a model seeds torch, and the caller's random numbers must go on as they were.
         with saved.reading(folder, saved.CARD), torch.random.fork_rng([device] if device.type == "cuda" else []):
             self.max_length = int(card.job["train"]["max_length"])
-            choice = _choice(folder, card.job["model"], trust_code)
+            choice = _choice(folder, card, trust_code)
             blueprint = Blueprint(card.encoder_config, card.vocabulary_size)
             self.model = Classifier(blueprint, choice, len(card.labels), packs_by_default(device))
         with saved.reading(folder, saved.TOKENIZER) as file:
@@ -77,7 +79,7 @@ class Predictor:
         while window := list(itertools.islice(remaining, WINDOW)):
             with self._turn:
                 tokens = tokenize(self.tokenizer, string_array(window, "A text"), self.max_length)
-                chances = probabilities(self.model, tokens, self.max_length)[0]
+                chances = probabilities(self.model, tokens, self.max_length, after_batch=self.after_batch)[0]
             yield window, chances
 
     def predict_proba(self, texts: Iterable[str]) -> np.ndarray:

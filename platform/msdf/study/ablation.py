@@ -10,7 +10,7 @@ from msdf.study.materials import Materials
 from msdf.study.proposer import Proposer, trial_settings
 from msdf.study.record import Record
 from msdf.study.resolve import resolve
-from msdf.study.view import Trial, Variant, in_plan, placeless, run_key
+from msdf.study.view import Trial, Variant, in_plan, placeless, refuse_namesakes, run_key
 
 
 class Ablation(Proposer):
@@ -38,6 +38,8 @@ class Ablation(Proposer):
                 settings = trial_settings(jobs[variant.name]) | {"train.seed": (self.first.train.seed or 0) + offset}
                 self._settings[key := run_key(settings)] = settings
                 if (twin := self.runs.setdefault(key, variant)) is not variant:
+                    for name in ("arch", "encoder"):
+                        refuse_namesakes(getattr(jobs[each.name].model, name) for each in (twin, variant))
                     raise UserError(f"ablation.plan: '{twin.name}' and '{variant.name}' have the same settings.")
         self.budget = len(self.runs)
 

@@ -140,8 +140,7 @@ class Conductor:
             self.folder.discard_except("weights", kept)
             if not self.proposer.keeps_all_predictions:
                 self.folder.discard_except("predictions", kept)
-        if self.job.search.minutes:
-            self.folder.update_header(seconds=self.seconds)
+        self.folder.update_header(seconds=self.seconds)
         self._recount()
 
     def _has_model(self) -> bool:

@@ -18,6 +18,7 @@ from msdf.config.secrets import public
 from msdf.data.loading import load_corpus
 from msdf.study.materials import Materials
 from msdf.study.proposer import Proposer, trial_settings
+from msdf.study.view import refuse_namesakes
 
 
 def _digest(text: str) -> str:
@@ -42,6 +43,8 @@ class Plan:
     def identity(self) -> dict[str, Any]:
         """What makes trials comparable, under the names that a refusal to resume will use."""
         comparable = self.proposer.identity()
+        folders = [view.encoder.choice.encoder for view in self.materials.encoders.values()]
+        refuse_namesakes([*self.head_sources, *filter(os.path.isdir, folders)])
         contents = {
             f"the code of {Path(arch).name}": _digest(source)[:12] for arch, source in self.head_sources.items()
         } | {f"the files of {Path(name).name}": view.encoder.revision for name, view in self.materials.encoders.items()}

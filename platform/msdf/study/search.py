@@ -67,9 +67,11 @@ class Search(Proposer):
             [trial for trial in trials if trial.confirms == finalist.number and trial.state == "complete"]
             for finalist in self._finalists(trials)
         ]
-        if self.unproposed(trials) or any(trial.state == "running" for trial in trials) or not any(groups):
+        # A finalist that failed on some seeds is not judged by the others alone.
+        groups = [runs for runs in groups if len(runs) >= self.config.confirm_seeds]
+        if self.unproposed(trials) or any(trial.state == "running" for trial in trials) or not groups:
             return self.best_of(_searched(trials))
-        return self.best_of(max(filter(None, groups), key=lambda runs: fmean(run.merit(self.metric) for run in runs)))
+        return self.best_of(max(groups, key=lambda runs: fmean(run.merit(self.metric) for run in runs)))
 
     def worth_keeping(self, trials: list[Trial]) -> set[int]:
         origins = {trial.confirms for trial in trials}
@@ -132,7 +134,8 @@ class Search(Proposer):
         return sorted(complete, key=lambda trial: -trial.merit(self.metric))[: self.config.confirm_top]
 
     def _reruns_owed(self, trials: list[Trial]) -> list[tuple[Trial, int]]:
-        done = {(trial.confirms, trial.seed) for trial in trials if trial.confirms is not None}
+        reruns = (trial for trial in trials if trial.confirms is not None)
+        done = {(trial.confirms, trial.seed) for trial in reruns if trial.state != "pruned"}  # pruned: out of time
         return [
             (finalist, finalist.seed + offset)
             for offset in range(1, self.config.confirm_seeds + 1)

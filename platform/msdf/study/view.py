@@ -12,6 +12,7 @@ import numpy as np
 
 from msdf.config.base import Settings
 from msdf.config.schema import Job
+from msdf.errors import UserError
 from msdf.metrics import Scores, merit
 
 Kind = Literal["train", "tune", "ablate"]
@@ -98,6 +99,16 @@ def placeless(settings: Settings) -> Settings:
     arch, encoder = settings["model.arch"], Path(settings["model.encoder"])
     name = encoder.resolve().name if encoder.is_dir() else settings["model.encoder"]
     return settings | {"model.arch": Path(arch).name, "model.encoder": name}
+
+
+def refuse_namesakes(locations: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for location in locations:
+        if (other := seen.setdefault(Path(location).name, location)) != location:
+            raise UserError(
+                f"'{other}' and '{location}' have the same name, and a study knows heads and encoder folders by name "
+                "so that they can move. Rename one."
+            )
 
 
 def run_key(settings: Settings) -> str:
