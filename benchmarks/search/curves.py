@@ -1,0 +1,61 @@
+"""Records the whole validation curves of many configurations, for replay.py. A second call goes on from the first.
+
+python benchmarks/search/curves.py LABELLED_FILE CURVES.jsonl [--count 60] [--part I/N]
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import optuna
+import task
+import torch
+
+from msdf.protocol import Order
+from msdf.study.resolve import resolve
+from msdf.training.team import Team
+from msdf.training.trial import TrialRun
+
+PERCENTS = (10, 15, 20, 33.3, 66.6)  # the last two fall on the ends of epochs
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.scores: list[float] = []
+
+    def tell(self, message: dict, parcel: object = None) -> bool:
+        if message["kind"] == "point":
+            self.scores.append(message["validation"]["accuracy"] if "validation" in message else message["probe"])
+        return message["kind"] != "finished"
+
+    def heartbeat(self, share_done: float) -> None:
+        pass
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file")
+    parser.add_argument("curves", type=Path)
+    parser.add_argument("--count", type=int, default=60)
+    parser.add_argument("--part", default="0/1", help="which share of the configurations this process takes")
+    arguments = parser.parse_args()
+    part, parts = map(int, arguments.part.split("/"))
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = task.plan_search(task.write_rows(arguments.file, Path(scratch), task.TINY))
+    inputs = plan.materials.of(plan.job.model).inputs()
+    space = {key: optuna.distributions.distribution_to_json(each) for key, each in task.distributions(plan).items()}
+    arguments.curves.touch()
+    done = {json.loads(line)["index"] for line in arguments.curves.read_text().splitlines()}
+    for index, params in list(enumerate(task.configurations(plan, arguments.count)))[part::parts]:
+        if index not in done:
+            job, recorder = resolve(plan.request.given | params, plan.materials), Recorder()
+            TrialRun(Order(index, job, PERCENTS), inputs, Team(torch.device("cpu")), recorder).run()
+            line = {"index": index, "params": params, "percents": [*PERCENTS, 100], "scores": recorder.scores}
+            with arguments.curves.open("a") as file:
+                print(json.dumps(line | ({} if index else {"space": space})), file=file)
+
+
+if __name__ == "__main__":
+    main()
