@@ -77,6 +77,10 @@ def embedded() -> Iterator[None]:
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
             "NCCL_SOCKET_IFNAME": "lo",
             "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112 - Ray's 15 starves them
+            # With no dashboard nobody reads these, and gathering them takes time from the trials.
+            "RAY_enable_metrics_collection": "0",
+            "RAY_task_events_report_interval_ms": "0",
+            "RAY_event_stats": "0",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
         was_open, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False  # read at Ray's import

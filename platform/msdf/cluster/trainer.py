@@ -16,7 +16,7 @@ from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 
-from msdf.cluster.trainer_parts import NoCoordinator, NoDatasets, NoStore
+from msdf.cluster.trainer_parts import NoBarrier, NoCoordinator, NoDatasets, NoStore
 from msdf.cluster.worker import serve
 from msdf.study.capacity import Slot
 
@@ -68,7 +68,8 @@ class SlotTrainer(TorchTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         # The cleaner needs a dashboard, and without one stays for good. The fleet frees a lost slot's bundles itself.
         unused = (DatasetsCallback, WorkingDirectorySetupCallback, PlacementGroupCleanerCallback)
-        return [*(each for each in super()._create_default_callbacks() if not isinstance(each, unused)), NoDatasets()]
+        kept = [each for each in super()._create_default_callbacks() if not isinstance(each, unused)]
+        return [*kept, NoDatasets(), NoBarrier()]
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:
         """Train's own waits without end, and a thread inside Ray during `ray.shutdown` can crash or restart it."""

@@ -1,10 +1,12 @@
 """What a trainer sends to its controller. Apart from trainer.py, so that the controller loads no torch."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
+from ray.train.v2._internal.execution.worker_group import state, worker_group
 
 
 class _SharedDevices(Backend):
@@ -24,6 +26,15 @@ class NoStore(BackendConfig):
 class NoDatasets(WorkerGroupCallback):
     def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
         return {"dataset_shard_provider": [None] * len(workers)}
+
+
+class NoBarrier(WorkerGroupCallback):
+    """Leaves out the actor behind `ray.train.report`, which a slot never calls. Runs in the slot's own controller."""
+
+    def before_worker_group_start(self, worker_group_context: Any) -> None:
+        absent = SimpleNamespace(options=lambda **_: absent, remote=lambda **_: False)
+        worker_group.SynchronizationActor = absent  # type: ignore[assignment, misc]
+        state._shutdown_sync_actor = lambda sync_actor: None
 
 
 class NoCoordinator(FixedScalingPolicy):

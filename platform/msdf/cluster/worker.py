@@ -43,11 +43,13 @@ def serve(config: dict[str, Any]) -> None:
     from ray.train.torch import get_device
 
     from msdf.config import plugins
+    from msdf.training.allocator import keep_freed_memory
     from msdf.training.team import Team
     from msdf.training.trial import Diverged, TrialRun
 
     mailbox, slot, context = config["mailbox"], config["slot"], ray.train.get_context()
     torch.set_num_threads(config["cpus"])
+    keep_freed_memory()
     device = get_device() if config["gpus"] and torch.cuda.is_available() else torch.device("cpu")
     team = Team(device, context.get_world_rank(), context.get_world_size())
     if device.type == "cuda":
