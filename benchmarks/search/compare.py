@@ -1,25 +1,28 @@
 """Whole-process time of msdf and its peers on one task, one after another on the same cores.
 
-python benchmarks/search/compare.py LABELLED_FILE [--encoder NAME] [--work search list] [--peers stock tuned]
+python -m benchmarks.search.compare LABELLED_FILE [--encoder NAME] [--work search list] [--peers stock tuned]
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import task
+import numpy as np
 
+from benchmarks.search import task
 from msdf.study.folder import StudyFolder
 from msdf.study.record import read_trials
 
 
 def timed(command: list[str], folder: Path) -> float:
     started = time.time()
-    finished = subprocess.run([sys.executable, *command], cwd=folder, capture_output=True, text=True, check=False)
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parents[2])}  # for the peer's workers too
+    finished = subprocess.run([sys.executable, *command], cwd=folder, env=variables, capture_output=True, text=True)
     if finished.returncode:
         sys.exit(finished.stdout[-3000:] + finished.stderr[-3000:])
     return time.time() - started
@@ -32,18 +35,16 @@ def ours(folder: Path, settings: list[str], work: str) -> tuple[float, dict]:
         command = ["ablate", "ablation.seeds=1", f"ablation.plan={json.dumps(dict(enumerate(listed)))}"]
     started, seconds = time.time(), timed(["-m", "msdf", *command, *settings, f"out={out}"], folder)
     trials = read_trials(StudyFolder(out).record)
-    ends = [trial.curve[-1]["time"] for trial in trials]
-    first = min(end - trial.seconds for end, trial in zip(ends, trials, strict=True))
+    spans = np.array([(trial.curve[-1]["time"] - trial.seconds, trial.curve[-1]["time"]) for trial in trials]) - started
     print(
-        f"  msdf's first trial began after {first - started:.0f} s, "
-        f"and its last ended {started + seconds - max(ends):.0f} s before the exit"
+        f"  msdf's first trial began after {spans.min():.0f} s; it exited {seconds - spans.max():.0f} s after the last"
     )
     best = max(trial.validation["accuracy"] for trial in trials if trial.validation)
     return seconds, {"best": best, "epochs": sum(trial.curve[-1]["epoch"] for trial in trials)}
 
 
 def peer(folder: Path, name: str, work: str) -> tuple[float, dict]:
-    seconds = timed([str(Path(__file__).resolve().with_name("peer.py")), str(folder), name, work], folder)
+    seconds = timed(["-m", "benchmarks.search.peer", str(folder), name, work], folder)
     return seconds, json.loads((folder / f"{name}-{work}.json").read_text())
 
 

@@ -1,6 +1,6 @@
 """Records the whole validation curves of many configurations, for replay.py. A second call goes on from the first.
 
-python benchmarks/search/curves.py LABELLED_FILE CURVES.jsonl [--count 60] [--part I/N]
+python -m benchmarks.search.curves LABELLED_FILE CURVES.jsonl [--count 60] [--part I/N]
 """
 
 import argparse
@@ -9,15 +9,15 @@ import tempfile
 from pathlib import Path
 
 import optuna
-import task
 import torch
 
+from benchmarks.search import task
 from msdf.protocol import Order
 from msdf.study.resolve import resolve
 from msdf.training.team import Team
 from msdf.training.trial import TrialRun
 
-PERCENTS = (10, 15, 20, 33.3, 66.6)  # the last two fall on the ends of epochs
+PERCENTS = (5, 10, 15, 20, 33.3, 50, 66.6)  # 33.3 and 66.6 fall on the ends of epochs
 
 
 class Recorder:

@@ -1,17 +1,18 @@
 """Replays search policies over recorded curves, and prints each one's regret and cost.
 
-    python benchmarks/search/replay.py CURVES.jsonl [...] [--replays 200] [--sweep]
+    python -m benchmarks.search.replay CURVES.jsonl [...] [--replays 100] [--sweep]
 
 A sampled point stands for the nearest recorded configuration that the replay has not yet tried. Two trials run at once.
-Costs are in epochs of training; an evaluation of the 1,000 validation rows counts as its measured share of one.
+Costs are in epochs of training; an evaluation of the 1,000 validation rows counts as 0.15 of one, as BERT-tiny's does.
 """
 
 import argparse
 import heapq
-import itertools
 import json
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,14 @@ from msdf.study.policy import Policy
 
 EPOCHS, TRIALS, SLOTS, EVALUATION_COST = 3, 24, 2, 0.15
 EPOCH_ENDS = (33, 66, 100)
+SWEEP = [
+    Policy((), 100, 5),
+    Policy((5, 15, 33, 66), 33, 5),
+    Policy((10, 15, 33, 66), 25, 5),
+    Policy((10, 20, 33, 66), 33, 5),
+    Policy((15, 33, 66), 25, 10),
+    Policy((15, 33, 66), 50, 5),
+]
 
 
 class Table:
@@ -73,6 +82,8 @@ def replay(table: Table, player: Player, seed: int) -> tuple[float, float]:
     """The winner's score, and the cost."""
     study = optuna.create_study(direction="maximize", pruner=player.pruner)
     tried, best, cost = [], 0.0, 0.0
+    # Rounded up or down by chance, so that the mean cost is the budget.
+    affordable = player.budget / (EPOCHS * (1 + EVALUATION_COST)) + np.random.default_rng(seed).random()
 
     def run_trial() -> Iterator[float]:
         nonlocal best
@@ -103,7 +114,7 @@ def replay(table: Table, player: Player, seed: int) -> tuple[float, float]:
         if (spent := next(steps, None)) is not None:
             cost += spent
             heapq.heappush(slots, (clock + spent, slot, steps))
-        elif len(tried) < TRIALS and len(tried) * EPOCHS * (1 + EVALUATION_COST) < player.budget:
+        elif len(tried) + 1 <= min(TRIALS, affordable):
             heapq.heappush(slots, (clock, slot, run_trial()))
     return best, cost
 
@@ -119,36 +130,38 @@ def from_policy(policy: Policy) -> Player:
     return Player(policy.sampler, policy.pruner(), policy.probes, starts_with_recipe=True)
 
 
+def default_tpe(seed: int, number: int) -> optuna.samplers.BaseSampler:
+    return optuna.samplers.TPESampler(seed=seed * TRIALS + number)
+
+
+def at_random(seed: int, number: int) -> optuna.samplers.BaseSampler:
+    return optuna.samplers.RandomSampler(seed * TRIALS + number)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("curves", type=Path, nargs="+")
     parser.add_argument("--replays", type=int, default=100)
-    parser.add_argument("--sweep", action="store_true", help="also other probes and thresholds")
+    parser.add_argument("--sweep", action="store_true", help="also the policies that the default was chosen from")
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-
-    def default_tpe(seed: int, number: int) -> optuna.samplers.BaseSampler:
-        return optuna.samplers.TPESampler(seed=seed * TRIALS + number)
-
-    def at_random(seed: int, number: int) -> optuna.samplers.BaseSampler:
-        return optuna.samplers.RandomSampler(seed * TRIALS + number)
-
     never = optuna.pruners.NopPruner()
     players = {
         "msdf": from_policy(Policy()),
         "random, at msdf's cost": Player(at_random, never),
-        "peers: TPE and ASHA by epoch": Player(default_tpe, TuneAsha(), (33,), stopped_trials_count=True),
-        "TPE, no pruning": Player(default_tpe, never),
+        "stock peer": Player(default_tpe, TuneAsha(), (33,), stopped_trials_count=True),
+        "tuned peer": Player(default_tpe, TuneAsha(), (33,), starts_with_recipe=True, stopped_trials_count=True),
     }
     if arguments.sweep:
-        for probes, kept in itertools.product([(10, 33, 66), (20, 33, 66), (33, 66)], [25, 50]):
-            players[f"probes {probes}, best {kept}%"] = from_policy(Policy(probes, kept))
+        players |= {str(policy): from_policy(policy) for policy in SWEEP}
     for path in arguments.curves:
         table = Table(path)
         print(f"\n{path.stem}: {len(table.finals)} curves, {table.finals.min():.3f} to {table.finals.max():.3f}")
         print("| policy | winner's score | regret, points | cost, epochs |\n|---|---|---|---|")
         for name, player in players.items():
-            scores, costs = np.array([replay(table, player, seed) for seed in range(arguments.replays)]).T
+            with ProcessPoolExecutor() as pool:
+                replays = pool.map(partial(replay, table, player), range(arguments.replays), chunksize=10)
+                scores, costs = np.array(list(replays)).T
             if name == "msdf":
                 players["random, at msdf's cost"].budget = costs.mean()
             regret = f"{100 * (table.finals.max() - scores.mean()):.2f} ± {100 * scores.std() / len(scores) ** 0.5:.2f}"

@@ -17,6 +17,7 @@ from msdf.study.search import Search
 
 EPOCHS, TRIALS, LISTED = 3, 24, 16
 TINY = "google/bert_uncased_L-2_H-128_A-2"
+optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 def write_rows(

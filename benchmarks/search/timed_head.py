@@ -1,0 +1,26 @@
+"""MSDF's head as a plugin, which is how a benchmark gets code into the workers: it notes when each one is at work."""
+
+import os
+import time
+from pathlib import Path
+
+from msdf.config.architectures import MsdfOptions
+from msdf.models.heads.msdf import Msdf
+from msdf.training.learner import Learner
+
+
+class Timed(Msdf):
+    Options = MsdfOptions
+
+
+def _noting(method):
+    def noted(*arguments):
+        started, result = time.time(), method(*arguments)
+        with Path(os.environ["WORK_NOTES"], str(os.getpid())).open("a") as notes:
+            print(started, time.time(), file=notes)
+        return result
+
+    return noted
+
+
+Learner.update, Learner.predict = _noting(Learner.update), _noting(Learner.predict)
