@@ -1,6 +1,6 @@
 """A training step on the fast path, beside the same model on batches padded to their longest text.
 
-    python benchmarks/step.py data.train=FILE model.encoder=NAME [KEY=VALUE ...] [--steps N] [--skip-padded]
+    python -m benchmarks.step data.train=FILE model.encoder=NAME [KEY=VALUE ...] [--steps N] [--skip-padded]
 
 It also gives the useful work of the step as a share of the best matrix-product rate measured on this CPU.
 """
@@ -11,6 +11,7 @@ import time
 import numpy as np
 import torch
 
+from benchmarks.work import useful_work
 from msdf.config.request import make_request, parse_overrides
 from msdf.models import kernels
 from msdf.study.plan import make_plan
@@ -28,19 +29,6 @@ def product_rate() -> float:
         product(left, right)
         best = min(best, time.perf_counter() - started)
     return 2 * 4096 * 768 * 3072 / best
-
-
-def useful_work(learner: Learner, batches: list[np.ndarray]) -> float:
-    """Forward and backward products for real tokens only: the layers, BMHA, and each attention's two products."""
-    model = learner.model
-    lengths = np.concatenate([learner.inputs.tokens["train"].lengths_of(rows, learner.max_length) for rows in batches])
-    per_token = sum(
-        weight.numel()
-        for name, weight in model.named_parameters()
-        if weight.dim() == 2 and "embeddings" not in name and "vcdm" not in name and "classify" not in name
-    )
-    attention = 2 * model.encoder.width * (model.encoder.depth + 1)
-    return 6 * float(per_token * lengths.sum() + attention * (lengths**2).sum())
 
 
 def main() -> None:
@@ -66,7 +54,7 @@ def main() -> None:
             learner.update(batch, step)
             seconds[packed].append(time.perf_counter() - started)
     fast, rate = sum(seconds[True][2:]), product_rate()
-    useful = useful_work(learners[True], batches[2:]) / fast
+    useful = useful_work(learners[True], np.concatenate(batches[2:])) / fast
     print(f"{torch.get_num_threads()} threads, batch {size}, max length {learners[True].max_length}")
     print(f"fast path: {fast / arguments.steps:.3f} s a step")
     print(f"useful work: {useful / 1e9:.0f} GFLOP/s, {useful / rate:.0%} of the CPU's {rate / 1e9:.0f}")

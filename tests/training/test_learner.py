@@ -119,13 +119,3 @@ def test_bf16_is_close_to_float32(prepared):
     halves, singles = (without_dropout(*prepared({"train.precision": name})) for name in ("bf16", "auto"))
     assert halves.bf16 and not singles.bf16
     assert halves.update(BATCH, 0).item() == pytest.approx(singles.update(BATCH, 0).item(), abs=0.02)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("packed", [False, True])
-def test_cuda_agrees_with_the_cpu(prepared, packed):
-    on_gpu = without_dropout(*prepared({"train.packed": packed}), Team(torch.device("cuda")))
-    on_cpu = without_dropout(*prepared())
-    np.testing.assert_allclose(on_gpu.predict("validation")[0], on_cpu.predict("validation")[0], atol=0.02)
-    torch.testing.assert_close([grad.cpu() for grad in gradients(on_gpu)], gradients(on_cpu), atol=0.02, rtol=0.05)

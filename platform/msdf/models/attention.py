@@ -1,6 +1,8 @@
 """Self-attention over packed tokens: texts of like length are attended together as one dense block."""
 
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from msdf.models import kernels
-from msdf.models.layout import Layout
+from msdf.models.layout import Layout, Spans
 from msdf.models.tokens import Tokens
 
 # On a CPU, starting another block costs about as much as this many attention cells times the model's width.
-_BLOCK_COST = 1_000_000
+_BLOCK_COST = 500_000
 _MASKED = -1e9
 
 
@@ -22,6 +24,14 @@ class _Plan:
     biases: list[Tensor]
     sources: Tensor  # for each row of the blocks, its row among [tokens * heads]
     places: Tensor  # the reverse, for real tokens
+    spare: Tensor  # the blocks' rows that hold no real token
+
+    def split(self, rows: Tensor) -> list[Tensor]:
+        parts = rows.split([count * length for count, length in self.shapes])
+        return [part.unflatten(0, shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
+    def gather(self, rows: Tensor) -> list[Tensor]:
+        return self.split(rows.index_select(0, self.sources))
 
 
 def _group(lengths: np.ndarray, width: float) -> list[list[int]]:
@@ -54,20 +64,60 @@ def _plan(layout: Layout, heads: int, width: int, window: int | None) -> _Plan:
     source, kept = np.concatenate(sources), np.flatnonzero(np.concatenate(real))
     places = np.empty_like(kept)
     places[source[kept]] = kept
-    return _Plan(shapes, biases, layout.tensor(source), layout.tensor(places))
+    return _Plan(shapes, biases, *map(layout.tensor, (source, places, np.flatnonzero(~np.concatenate(real)))))
 
 
-class _Rearrange(torch.autograd.Function):
-    """Picks rows, and picks their gradients back, where autograd would add them up one row at a time."""
-
-    @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, rows: Tensor, picks: Tensor, back: Tensor) -> Tensor:
-        ctx.save_for_backward(back)
-        return rows.index_select(0, picks)
+class _OnCpu(torch.autograd.Function):
+    """Every block's products go straight to their place, where autograd would join and copy them. Takes rows."""
 
     @staticmethod
-    def backward(ctx: torch.autograd.function.FunctionCtx, grad: Tensor) -> tuple[Tensor, None, None]:
-        return grad.index_select(0, ctx.saved_tensors[0]), None, None  # type: ignore[attr-defined]
+    def forward(ctx: Any, plan: _Plan, dropout: float, *rows: Tensor) -> Tensor:
+        ctx.plan, ctx.scale, ctx.blocks = plan, rows[0].shape[1] ** -0.5, []
+        result = rows[0].new_empty(len(plan.sources), rows[0].shape[1])
+        for bias, q, k, v, out in zip(plan.biases, *map(plan.gather, rows), plan.split(result), strict=True):
+            weights = torch.baddbmm(bias, q, k.mT, alpha=ctx.scale).softmax(-1)
+            kept = kernels.dropout(weights, dropout)
+            torch.bmm(kept, v, out=out)
+            ctx.blocks.append((q, k, v, weights, kept))
+        return result.index_select(0, plan.places)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        plan = ctx.plan
+        spread = grad.index_select(0, plan.sources).index_fill_(0, plan.spare, 0)
+        grads = grad.new_empty(3, *spread.shape)
+        for d_out, d_q, d_k, d_v in zip(plan.split(spread), *map(plan.split, grads), strict=True):
+            q, k, v, weights, kept = ctx.blocks.pop(0)
+            torch.bmm(kept.mT, d_out, out=d_v)
+            d_scores = torch.bmm(d_out, v.mT).mul_(kept)
+            d_scores.addcmul_(weights, d_scores.sum(-1, keepdim=True), value=-1)
+            d_q.baddbmm_(d_scores, k, beta=0, alpha=ctx.scale)
+            d_k.baddbmm_(d_scores.mT, q, beta=0, alpha=ctx.scale)
+        return None, None, *(each.index_select(0, plan.places) for each in grads)
+
+
+@cache
+def _has_flash(device: torch.device) -> bool:
+    return torch.backends.cuda.is_flash_attention_available() and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def flash_fits(device: torch.device, head_size: int) -> bool:
+    """Whether FlashAttention can take heads of this size here, under the autocast in force."""
+    in_bf16 = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.bfloat16
+    return device.type == "cuda" and in_bf16 and head_size % 8 == 0 and head_size <= 128 and _has_flash(device)
+
+
+def flash_attend(
+    spans: Spans, query: Tensor, key: Tensor, value: Tensor, dropout: float = 0.0, window: int | None = None
+) -> Tensor:
+    """`attend` in one kernel. torch's public form of it, `varlen_attn`, has no dropout."""
+    (bounds, longest), reach = spans, None if window is None else window - 1
+    return torch.ops.aten._flash_attention_forward(
+        *(x.bfloat16() for x in (query, key, value)),
+        *(bounds, bounds, longest, longest, dropout, False, False),
+        window_size_left=reach,
+        window_size_right=reach,
+    )[0]
 
 
 def attend(
@@ -78,21 +128,17 @@ def attend(
     With `window`, a token sees only those that are fewer than `window` places away.
     """
     _, heads, size = query.shape
+    if flash_fits(layout.device, size):
+        return flash_attend(layout.spans, query, key, value, dropout, window)
     plan = layout.plan(_plan, heads, heads * size, window)
-    counts = [rows * length for rows, length in plan.shapes]
-    parts = [
-        _Rearrange.apply(x.reshape(-1, size), plan.sources, plan.places).split(counts) for x in (query, key, value)
+    rows = [x.reshape(-1, size) for x in (query, key, value)]
+    if kernels.is_plain_cpu(query):
+        return _OnCpu.apply(plan, dropout, *rows).view(-1, heads, size)
+    results = [
+        functional.scaled_dot_product_attention(q[None], k[None], v[None], bias[None].to(q.dtype), dropout)
+        for bias, q, k, v in zip(plan.biases, *map(plan.gather, rows), strict=True)
     ]
-    results = []
-    for shape, bias, *block in zip(plan.shapes, plan.biases, *parts, strict=True):
-        q, k, v = (x.view(*shape, size) for x in block)
-        if kernels.is_plain_cpu(q):
-            weights = torch.baddbmm(bias, q, k.transpose(1, 2), alpha=size**-0.5).softmax(-1)
-            result = torch.bmm(kernels.dropout(weights, dropout), v)
-        else:
-            result = functional.scaled_dot_product_attention(q[None], k[None], v[None], bias[None].to(q.dtype), dropout)
-        results.append(result.reshape(-1, size))
-    return torch.cat(results).index_select(0, plan.places).view(-1, heads, size)
+    return torch.cat([each.reshape(-1, size) for each in results]).index_select(0, plan.places).view(-1, heads, size)
 
 
 class SelfAttention(nn.Module):

@@ -11,6 +11,7 @@ from msdf.models.encoder import Encoder, WordVectors
 from msdf.models.head import head_class
 from msdf.models.kernels import use_fast_kernels
 from msdf.models.layout import Layout
+from msdf.models.recurrent import Bidirectional
 
 
 class Classifier(nn.Module):
@@ -27,6 +28,9 @@ class Classifier(nn.Module):
         self.head = head_class(choice.arch)(self.encoder.width, classes, options)
         if packed:
             use_fast_kernels(self)
+            for module in self.head.modules():
+                if isinstance(module, Bidirectional):
+                    module.fast = True
 
     @property
     def device(self) -> torch.device:
@@ -39,5 +43,5 @@ class Classifier(nn.Module):
 
 
 def packs_by_default(device: torch.device) -> bool:
-    """Packing is measured on CPUs only; on a GPU its many small kernels could cost more than padding."""
+    """Packing is measured on CPUs only."""
     return device.type == "cpu"

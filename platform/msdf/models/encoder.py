@@ -1,6 +1,7 @@
 """Token ids to one vector each, through the library's own model: packed where that is exact, else padded."""
 
 import re
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from torch import Tensor, nn
 from transformers.initialization import no_init_weights
 
 from msdf.config.schema import ModelConfig
-from msdf.models.attention import attend
+from msdf.models.attention import attend, flash_attend, flash_fits
 from msdf.models.blueprint import Blueprint, embedding_key, first_position
+from msdf.models.graphs import Graphed
 from msdf.models.kernels import spare_rows
-from msdf.models.layout import Layout
+from msdf.models.layout import Layout, Spans
 from msdf.models.tokens import Tokens
 
 _BERT_LAYERS = {"bert", "roberta", "xlm-roberta"}
@@ -27,16 +29,25 @@ def _packed_attention(
     value: Tensor,
     attention_mask: Tensor | None,
     *,
-    layout: Layout,
+    layout: Layout | Spans,
     dropout: float = 0.0,
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     query, key, value = (x.squeeze(0).transpose(0, 1) for x in (query, key, value))
+    if isinstance(layout, Spans):
+        return flash_attend(layout, query, key, value, dropout, sliding_window)[None], None
     return attend(layout, query, key, value, dropout, sliding_window)[None], None
 
 
 transformers.AttentionInterface.register("msdf_packed", _packed_attention)
+
+
+def _gpu_filler(tokens: int) -> np.ndarray:
+    """Lengths that round `tokens` up, by about 3%. Their number depends on the size alone, as a graph needs."""
+    unit = max(2 ** (tokens.bit_length() - 5), 128)
+    count = unit // 64
+    return (np.arange(count) + count + -(tokens + count) % unit) // count
 
 
 def _keep_rows(embeddings: Any, tokens: np.ndarray) -> None:
@@ -102,21 +113,49 @@ class Encoder(nn.Module):
         if not self.packed:
             padded = layout.pad(ids, self.model.config.pad_token_id or 0)
             return Tokens(layout.pack(self._read(input_ids=padded, attention_mask=layout.mask.long())), layout)
-        # Filler, as texts of one token, rounds the batch up to a shape that the kernels have seen before.
-        spare = spare_rows(len(ids))
-        filled = Layout(np.concatenate([layout.lengths, np.ones(spare, np.int64)]), layout.device)
-        inputs = {
-            "input_ids": torch.cat([ids, ids[:1].expand(spare)])[None],
-            "position_ids": layout.tensor(filled.positions + first_position(self.model.config))[None],
-            "layout": filled,
-        }
-        if not (first_token_only and self.model.config.model_type in _BERT_LAYERS and self._reads_one_layer):
-            return Tokens(self._read(**inputs).squeeze(0)[: len(ids)], layout)
+        config = self.model.config
+        graphed = flash_fits(layout.device, config.hidden_size // config.num_attention_heads)
+        # Filler texts round the batch up to a shape that the kernels, or the graphs, have seen before.
+        filler = _gpu_filler(len(ids)) if graphed else np.ones(spare_rows(len(ids)), np.int64)
+        filled, spare = Layout(np.concatenate([layout.lengths, filler]), layout.device), int(filler.sum())
+        positions = layout.tensor(np.pad(layout.positions, (0, spare)) + first_position(config))
+        inputs = (torch.cat([ids, ids[:1].expand(spare)]), positions)
+        can_skip = first_token_only and config.model_type in _BERT_LAYERS and self._reads_one_layer
+        firsts = len(layout.lengths) if can_skip else 0
+        if graphed:
+            longest = max(2 ** (filled.longest - 1).bit_length(), 128)
+            hidden = self._graphed(
+                Encoder._read_spans, self.training, *inputs, filled.spans.bounds, longest=longest, firsts=firsts
+            )
+        else:
+            hidden = self._read_packed(*inputs, filled, layout.tensor(layout.starts) if firsts else None)
+        if firsts:
+            return Tokens(hidden, Layout(np.ones_like(layout.lengths), layout.device))
+        return Tokens(hidden[: len(ids)], layout)
+
+    @cached_property
+    def _graphed(self) -> Graphed:
+        return Graphed(self, (self.model.config.to_json_string(use_diff=False), self.layers), Encoder._to_bf16)
+
+    def _to_bf16(self) -> None:
+        """All but the embeddings, whose gradients are long sums."""
+        for name, parameter in self.model.named_parameters():
+            if not name.startswith("embeddings."):
+                parameter.data = parameter.data.bfloat16()
+        self.model.embeddings.register_forward_hook(lambda _module, _inputs, output: output.bfloat16())
+
+    def _read_spans(self, ids: Tensor, positions: Tensor, bounds: Tensor, longest: int, firsts: int) -> Tensor:
+        return self._read_packed(ids, positions, Spans(bounds, longest), bounds[:firsts] if firsts else None)
+
+    def _read_packed(self, ids: Tensor, positions: Tensor, layout: Layout | Spans, starts: Tensor | None) -> Tensor:
+        """Every token's vector, or only those at `starts`."""
+        inputs = {"input_ids": ids[None], "position_ids": positions[None], "layout": layout}
+        if starts is None:
+            return self._read(**inputs).squeeze(0)
         # After the last attention no token reads another, so only the first tokens need to go on.
-        starts = layout.tensor(layout.starts)
         after_attention = self.model.encoder.layer[-1].attention.output
         with after_attention.register_forward_pre_hook(lambda _, pair: tuple(x.index_select(1, starts) for x in pair)):
-            return Tokens(self._read(**inputs).squeeze(0), Layout(np.ones_like(layout.lengths), layout.device))
+            return self._read(**inputs).squeeze(0)
 
     @property
     def _reads_one_layer(self) -> bool:

@@ -1,9 +1,10 @@
 """Both directions of a GRU over packed tokens, for the CPU.
 
-torch runs a CPU GRU as some twenty recorded operations a step and direction. This runs five forward and three backward
-for both directions together, on the texts that have not yet ended.
+torch runs a CPU GRU as some twenty recorded operations a step and direction. This records none, and takes both
+directions together, on the texts that have not yet ended.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,59 +16,74 @@ from msdf.models.layout import Layout
 
 
 class _Scan(torch.autograd.Function):
-    """Rows are in order of time, longest text first, so each step's texts are the first `count` of the step before."""
+    """Rows are in order of time, longest text first, so each step's texts are the first `count` of the step before.
+
+    The loops are in NumPy, whose calls on a few rows cost a third of torch's.
+    """
 
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, counts: list[int]) -> Tensor:
-        size = weight.shape[2]
-        recurrent, gates = inputs.new_empty(inputs.shape), inputs.new_empty(inputs.shape)
-        states = inputs.new_empty(len(inputs), 2, size)
-        transposed, bias = weight.transpose(1, 2).contiguous(), bias[:, None]
-        columns = (
-            *inputs.split([2 * size, size], 2),
-            recurrent,
-            *recurrent.split([2 * size, size], 2),
-            gates[..., : 2 * size],
-            *gates.split(size, 2),
-            states,
-        )
-        state = inputs.new_zeros(counts[0], 2, size)
-        for in_rz, in_n, rec, rec_rz, rec_n, rz, reset, update, new, out in _steps(columns, counts):
-            state = state[: len(out)] if len(out) < len(state) else state
-            rec.copy_(torch.baddbmm(bias, state.transpose(0, 1), transposed).transpose(0, 1))
-            torch.add(in_rz, rec_rz, out=rz).sigmoid_()
-            new.copy_(torch.addcmul(in_n, reset, rec_n).tanh_())
-            state = torch.lerp(new, state, update, out=out)
+    @np.errstate(all="ignore")  # a trial that diverges is told by its loss
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, counts: np.ndarray) -> Tensor:
+        size, project = weight.shape[2], kernels.product_with_each(weight)
+        given, biases = (_by_gate(x.detach().numpy(), size) for x in (inputs, bias[None]))
+        # The reset and update gates, the state's share of the candidate, and the candidate.
+        gates, states = inputs.new_empty(4, len(inputs), 2, size), inputs.new_empty(len(inputs), 2, size)
+        all_gates, all_states, state = gates.numpy(), states.numpy(), np.zeros((counts[0], 2, size), np.float32)
+        for rows in _steps(counts):
+            reset, update, share, new = own = all_gates[:, rows]
+            state, both = state[: len(new)], own[:2]
+            np.add(_by_gate(project(state), size), biases, out=own[:3])
+            torch.from_numpy(np.add(both, given[:2, rows], out=both)).sigmoid_()
+            np.tanh(reset * share + given[2, rows], out=new)
+            state = np.add((state - new) * update, new, out=all_states[rows])
         ctx.counts = counts
-        ctx.save_for_backward(weight, recurrent, gates, states)
+        ctx.save_for_backward(weight, gates, states)
         return states
 
     @staticmethod
+    @np.errstate(all="ignore")
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        weight, recurrent, gates, states = ctx.saved_tensors
-        counts, size = ctx.counts, weight.shape[2]
-        reset, update, new = gates.split(size, 2)
-        earlier = torch.from_numpy(np.arange(counts[0], len(states)) - np.repeat(counts[:-1], counts[1:]).astype(int))
+        weight, (reset, update, share, new), states = ctx.saved_tensors
+        counts, size, project = ctx.counts, weight.shape[2], kernels.product_with_each(weight.mT)
+        earlier = torch.from_numpy(np.arange(counts[0], len(states)) - np.repeat(counts[:-1], counts[1:]))
         before = torch.cat([states.new_zeros(counts[0], 2, size), states.index_select(0, earlier)])
         # How each gate's input moves the state. It does not depend on the gradient, so all steps go at once.
-        via_new = (1 - update) * (1 - new * new)
-        via_reset = via_new * recurrent[..., 2 * size :] * reset * (1 - reset)
-        slopes = torch.stack([via_reset, (before - new) * update * (1 - update), via_new * reset], 2)
-        total, carried = grad.clone(), None
-        columns = (total, total[:, :, None], slopes, slopes.flatten(2), update)
-        for d_state, spread, slope, d_recurrent, kept in reversed(_steps(columns, counts)):
-            if carried is not None:
-                d_state[: carried.shape[1]].add_(carried.transpose(0, 1))
-            slope.mul_(spread)
-            carried = torch.baddbmm((d_state * kept).transpose(0, 1), d_recurrent.transpose(0, 1), weight)
-        d_weight = torch.bmm(slopes.flatten(2).permute(1, 2, 0), before.transpose(0, 1))
+        via_new = torch.ops.aten.tanh_backward(1 - update, new)
+        via_reset = torch.ops.aten.sigmoid_backward(via_new * share, reset)
+        slopes = torch.stack([via_reset, torch.ops.aten.sigmoid_backward(before - new, update), via_new * reset], 2)
+        total, carried = grad.clone(), np.zeros((0, 2, size), np.float32)
+        totals, all_slopes, kept = total.numpy(), slopes.numpy(), update.numpy()
+        for rows in reversed(_steps(counts)):
+            d_state, slope = totals[rows], all_slopes[rows]
+            d_state[: len(carried)] += carried
+            slope *= d_state[:, :, None]
+            carried = d_state * kept[rows] + project(slope.reshape(len(slope), 2, -1))
+        d_weight = torch.stack(list(map(kernels.weight_gradient, slopes.flatten(2).unbind(1), before.unbind(1))))
         d_bias = slopes.flatten(2).sum(0)
         torch.mul(via_new, total, out=slopes[:, :, 2])  # the reset gate does not scale the input's share
         return slopes.flatten(2), d_weight, d_bias, None
 
 
-def _steps(columns: tuple[Tensor, ...], counts: list[int]) -> list[tuple[Tensor, ...]]:
-    return list(zip(*(column.split(counts) for column in columns), strict=True))
+def _by_gate(values: np.ndarray, size: int) -> np.ndarray:
+    """[rows, 2, 3 * size] seen as [3, rows, 2, size]."""
+    return values.reshape(len(values), 2, 3, size).transpose(2, 0, 1, 3)
+
+
+def _steps(counts: np.ndarray) -> list[slice]:
+    return [slice(*ends) for ends in pairwise([0, *np.cumsum(counts).tolist()])]
+
+
+class _Permute(torch.autograd.Function):
+    """Picks rows, and picks their gradients back, where autograd would add them up one row at a time."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, picks: Tensor, back: Tensor) -> Tensor:
+        ctx.back = back
+        return rows.index_select(0, picks)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return grad.index_select(0, ctx.back), None, None
 
 
 def scan(layout: Layout, packed: Tensor, ahead: nn.RNNBase, behind: nn.RNNBase) -> Tensor:
@@ -78,6 +94,7 @@ def scan(layout: Layout, packed: Tensor, ahead: nn.RNNBase, behind: nn.RNNBase) 
         torch.stack(pair) for pair in zip(ahead.parameters(), behind.parameters(), strict=True)
     )
     inputs = kernels.linear(packed, w_in.flatten(0, 1), b_in.flatten()).view(len(picks), -1)
-    in_time = inputs.index_select(0, torch.from_numpy(picks)).view(len(order), 2, -1)
-    states = _Scan.apply(in_time, w_state, b_state, np.bincount(layout.positions).tolist())
-    return states.flatten(0, 1).index_select(0, torch.from_numpy(np.argsort(picks))).view(len(order), -1)
+    there, back = torch.from_numpy(picks), torch.from_numpy(np.argsort(picks))
+    in_time = _Permute.apply(inputs, there, back).view(len(order), 2, -1)
+    states = _Scan.apply(in_time, w_state, b_state, np.bincount(layout.positions))
+    return _Permute.apply(states.flatten(0, 1), back, there).view(len(order), -1)

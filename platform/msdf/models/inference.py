@@ -6,11 +6,13 @@ import numpy as np
 import torch
 
 from msdf.models.classifier import Classifier
+from msdf.models.layout import upload
 from msdf.models.token_arrays import TokenArrays
 
-# Tokens in a batch. A CPU is fastest while a layer's activations fit its cache; a GPU wants far more.
-BATCH_TOKENS = {"cpu": 2048}
-GPU_BATCH_TOKENS = 16384
+
+def _batch_tokens(model: Classifier) -> int:
+    """A CPU is fastest while a layer's activations fit its cache; a GPU wants far more."""
+    return max(2**20 // model.encoder.width, 2048) if model.device.type == "cpu" else 32768
 
 
 def _batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
@@ -31,11 +33,11 @@ def probabilities(
 ) -> tuple[np.ndarray, dict[str, float]]:
     """[rows, classes] in the rows' order, and the head's signals over them."""
     rows = np.arange(len(tokens)) if rows is None else rows
-    budget = batch_tokens or BATCH_TOKENS.get(model.device.type, GPU_BATCH_TOKENS)
+    budget = batch_tokens or _batch_tokens(model)
     model.eval()
     with torch.no_grad():
         result = torch.empty(len(rows), model.classes, device=model.device)
         for batch in _batches(tokens.lengths_of(rows, max_length), budget):
-            result[torch.from_numpy(batch)] = model(*tokens.take(rows[batch], max_length)).softmax(1)
+            result[upload(batch, model.device)] = model(*tokens.take(rows[batch], max_length)).softmax(1)
             after_batch()
     return result.cpu().numpy(), model.head.signals()

@@ -1,7 +1,9 @@
-"""Faster CPU forms of two torch operations. They compute the same thing, and leave other devices to torch."""
+"""Faster CPU forms of a few torch operations. They compute the same thing, and leave other devices to torch."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,6 +11,7 @@ from torch.nn import functional
 # torch's float32 products go to MKL, which keeps to AVX2 on AMD processors. oneDNN uses AVX-512 wherever it exists.
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _ONEDNN_MIN_PRODUCTS = 8_000_000  # below this, setting the kernel up costs more than it saves
+_ONEDNN_MIN_WEIGHTS = 100_000
 _MASK_LEVELS = 2**16
 
 
@@ -29,16 +32,38 @@ class _OnednnLinear(torch.autograd.Function):
         wants_rows, wants_weight, wants_bias = ctx.needs_input_grad
         return (
             _times_transposed(grad, weight.t()) if wants_rows else None,
-            _weight_gradient(grad, rows) if wants_weight else None,
+            weight_gradient(grad, rows) if wants_weight else None,
             grad.sum(0) if wants_bias else None,
         )
 
 
-def _weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
-    # The left factor gets copied to be transposed; the second way, so does the result. Take the way that copies less.
-    if grad.numel() <= rows.numel() + grad.shape[1] * rows.shape[1]:
-        return _times_transposed(grad.t(), rows.t())
-    return _times_transposed(rows.t(), grad.t()).t()
+def _transposed(matrix: Tensor) -> Tensor:
+    """A contiguous copy. Shuffling channels is the same rearrangement, and torch does it four times as fast."""
+    channels = matrix.as_strided((1, matrix.numel(), 1, 1), (matrix.numel(), 1, matrix.numel(), matrix.numel()))
+    return torch.channel_shuffle(channels, len(matrix)).view(-1, len(matrix))
+
+
+def weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
+    """`grad.T @ rows`."""
+    if not _worth_onednn(grad, rows.shape[1]):
+        return grad.t() @ rows
+    spare = spare_rows(len(rows))
+    grad, rows = (functional.pad(x, (0, 0, 0, spare)) if spare else x.contiguous() for x in (grad, rows))
+    # oneDNN reads its right factor in either order, but across rows only while they fit the cache.
+    return _times_transposed(_transposed(grad), _transposed(rows) if rows.numel() > 2**20 else rows.t())
+
+
+def product_with_each(weights: Tensor) -> Callable[[np.ndarray], np.ndarray]:
+    """For many products of a few rows with the same weights: [rows, n, in] to [rows, n, out], given [n, out, in]."""
+    if not _ONEDNN or weights[0].numel() < _ONEDNN_MIN_WEIGHTS:
+        transposed = weights.mT.contiguous()
+        return lambda rows: torch.bmm(torch.from_numpy(rows.swapaxes(0, 1)), transposed).numpy().swapaxes(0, 1)
+    ready = [torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 32) for weight in weights]
+    return lambda rows: torch.stack(list(map(_times_transposed, torch.from_numpy(rows).unbind(1), ready)), 1).numpy()
+
+
+def _worth_onednn(values: Tensor, outputs: int) -> bool:
+    return _ONEDNN and is_plain_cpu(values) and values.numel() * outputs >= _ONEDNN_MIN_PRODUCTS
 
 
 def is_plain_cpu(values: Tensor) -> bool:
@@ -46,7 +71,7 @@ def is_plain_cpu(values: Tensor) -> bool:
 
 
 def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if not (_ONEDNN and is_plain_cpu(values)) or values.numel() * len(weight) < _ONEDNN_MIN_PRODUCTS:
+    if not _worth_onednn(values, len(weight)):
         return functional.linear(values, weight, bias)
     rows = values.reshape(-1, values.shape[-1]).contiguous()
     if spare := spare_rows(len(rows)):

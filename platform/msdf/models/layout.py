@@ -2,13 +2,26 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 T = TypeVar("T")
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, so that the host does not wait for a GPU's earlier work."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+class Spans(NamedTuple):
+    """All that a GPU's attention kernel needs of a layout."""
+
+    bounds: Tensor  # where each text starts, and the last one ends
+    longest: int  # or more
 
 
 class Layout:
@@ -24,7 +37,7 @@ class Layout:
         self._plans: dict[Any, Any] = {}
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        return upload(array, self.device)
 
     def plan(self, make: Callable[..., T], *arguments: Any) -> T:
         """`make(layout, *arguments)`, worked out once for the batch however many layers ask."""
@@ -32,6 +45,10 @@ class Layout:
         if key not in self._plans:
             self._plans[key] = make(self, *arguments)
         return self._plans[key]
+
+    @cached_property
+    def spans(self) -> Spans:
+        return Spans(self.tensor(np.append(self.starts, len(self.positions)).astype(np.int32)), self.longest)
 
     @cached_property
     def mask(self) -> Tensor:

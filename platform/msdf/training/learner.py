@@ -12,7 +12,9 @@ from torch.nn import functional
 
 from msdf.config.schema import Job
 from msdf.models.classifier import Classifier, packs_by_default
+from msdf.models.graphs import release_memory
 from msdf.models.inference import probabilities
+from msdf.models.layout import upload
 from msdf.training.inputs import Inputs
 from msdf.training.optimizer import make_optimizer, rate_factor
 from msdf.training.sampling import class_weights, training_rows
@@ -51,7 +53,10 @@ class Learner:
         """One optimizer step on the whole team's batch. Returns its mean loss, still on the device."""
         loss = self.gradients(batch, step)
         if self.config.clip:
-            torch.nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
+            # Fused AdamW divides by this as it reads the gradients, which spares clipping a pass over them.
+            gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+            norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+            self.optimizer.grad_scale = ((norm + 1e-6) / self.config.clip).clamp(min=1)  # type: ignore[attr-defined]
         factor = rate_factor(step, self.steps, self.config)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * factor
@@ -81,7 +86,7 @@ class Learner:
             part = rows[start : start + self.micro_batch_size]
             with self._precision():
                 logits = self.model(*self.inputs.tokens["train"].take(part, self.max_length))
-            labels = torch.from_numpy(self.inputs.labels["train"][part]).to(self.team.device, torch.long)
+            labels = upload(self.inputs.labels["train"][part].astype(np.int64), self.team.device)
             loss = self._row_losses(logits, labels).sum() / batch_size
             loss.backward()
             total += loss.detach()
@@ -117,4 +122,4 @@ class Learner:
             # Outside the handler, where the traceback no longer holds the activations.
             halved = self.micro_batch_size // 2
             self.micro_batch_size, self.batch_tokens = max(halved, 1), max(halved * self.max_length, 1)
-            torch.cuda.empty_cache()
+            release_memory()

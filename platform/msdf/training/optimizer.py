@@ -26,7 +26,7 @@ def make_optimizer(model: Classifier, config: TrainConfig) -> torch.optim.AdamW:
             groups.setdefault((rate, config.weight_decay if decays else 0.0), []).append(parameter)
     return torch.optim.AdamW(
         [{"params": group, "peak_lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
-        fused=model.device.type == "cpu" or None,
+        fused=True,
     )
 
 

@@ -158,7 +158,8 @@ class TrialRun:
     def _restore(self, checkpoint: bytes) -> None:
         saved = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
         self.learner.model.load_state_dict(saved["model"])
-        self.learner.optimizer.load_state_dict(saved["optimizer"])
+        optimizer = self.learner.optimizer  # keeps its own options: the checkpoint's may name other kernels
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["optimizer"]["state"]})
         self.progress = _Progress(**saved["progress"])
 
     def _tell(self, message: Message, parcel: Any = None) -> bool:

@@ -1,0 +1,56 @@
+"""MSDF's accuracy over seeds on this machine's best device, to set a GPU's beside a CPU's.
+
+python -m benchmarks.gpu.accuracy ENCODER FILE.csv    # columns: text, and label counted from 0
+"""
+
+import argparse
+import csv
+
+import numpy as np
+import transformers
+
+from benchmarks.gpu.cases import DEVICE
+from benchmarks.gpu.ours import make_inputs
+from msdf.config.schema import Job
+from msdf.protocol import Order
+from msdf.training.team import Team
+from msdf.training.trial import TrialRun
+
+TRAIN = {"lr": 2e-4, "head_lr": 1e-3, "fusion_lr": 1e-3, "epochs": 3, "max_length": 128}  # BERT-tiny's recipe
+
+
+class LastEpoch:
+    def tell(self, message: dict, parcel: object = None) -> bool:
+        if message["kind"] == "point":
+            self.accuracy = message["validation"]["accuracy"]
+        return True
+
+    def heartbeat(self, share_done: float) -> None:
+        pass
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("encoder")
+    parser.add_argument("file")
+    parser.add_argument("--rows", type=int, default=3000, help="for training, and as many for validation")
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    tokenizer, count = transformers.AutoTokenizer.from_pretrained(arguments.encoder), arguments.rows
+    with open(arguments.file, newline="", encoding="utf-8") as file:
+        table = np.random.default_rng(0).permutation(list(csv.DictReader(file)))[: 2 * count]
+    rows = [{"input_ids": tokenizer(row["text"])["input_ids"], "label": int(row["label"])} for row in table]
+    splits = {"train": rows[:count], "validation": rows[count:]}
+    inputs, scores = make_inputs(arguments.encoder, max(row["label"] for row in rows) + 1, splits), []
+    for seed in range(arguments.seeds):
+        job, listener = (
+            Job(model={"dropout": 0.3, "num_heads": 2}, train=TRAIN | {"seed": seed, "packed": True}),
+            LastEpoch(),
+        )
+        TrialRun(Order(seed, job), inputs, Team(DEVICE), listener).run()
+        scores.append(100 * listener.accuracy)
+    print(f"{DEVICE.type}: {np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f}, from {np.round(scores, 2)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""A trial under Transformers' Trainer in bf16 with dynamic padding: `stock`, or `tuned` by an expert."""
+
+import tempfile
+
+import tokenizers
+import transformers
+
+from benchmarks.gpu.cases import BATCH, DEVICE, Shape, Stopwatch
+from benchmarks.plain import PlainCls, PlainMsdf, ThreeRateTrainer
+
+
+class _Timing(transformers.TrainerCallback):
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self.stopwatch = stopwatch
+
+    def on_step_end(self, args, state, control, **_):
+        self.stopwatch.after_step(state.global_step)
+
+
+class Peer:
+    compile_mode = "default"
+    multiple = None
+    two_grus = True
+
+    def __init__(self, encoder: str, shape: Shape, train: list[dict], validation: list[dict], tuned: bool) -> None:
+        self.encoder, self.shape, self.train, self.tuned = encoder, shape, train, tuned
+        self.validation = sorted(validation, key=lambda row: -len(row["input_ids"])) if tuned else validation
+        words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[PAD]": 0}, "[PAD]"))
+        self.tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="[PAD]")
+
+    def trial(self, arch: str, params: dict, steps: int) -> dict[str, float]:
+        stopwatch, expert = Stopwatch(steps), {}
+        given = (self.encoder, self.shape.classes, params)
+        model = PlainCls(*given) if arch == "cls" else PlainMsdf(*given, two_grus=self.tuned and self.two_grus)
+        if self.tuned:
+            # The layers alone: the whole model would be compiled again for each trial's dropout and heads.
+            model.encoder.encoder.compile(dynamic=True, mode=self.compile_mode)
+            expert = {
+                "train_sampling_strategy": "group_by_length",
+                "per_device_eval_batch_size": 512,
+                "dataloader_num_workers": 2,
+                "accelerator_config": {"non_blocking": True},
+                "logging_strategy": "no",
+                "logging_nan_inf_filter": False,
+            }
+        with tempfile.TemporaryDirectory() as scratch:
+            arguments = transformers.TrainingArguments(
+                scratch,
+                **{"per_device_eval_batch_size": BATCH} | expert,
+                per_device_train_batch_size=BATCH,
+                num_train_epochs=1,
+                bf16=DEVICE.type == "cuda",
+                save_strategy="no",
+                disable_tqdm=True,
+            )
+            trainer = ThreeRateTrainer(
+                model,
+                arguments,
+                transformers.DataCollatorWithPadding(self.tokenizer, pad_to_multiple_of=self.multiple),
+                self.train[: BATCH * steps],
+                callbacks=[_Timing(stopwatch)],
+            )
+            trainer.remove_callback(transformers.PrinterCallback)
+            trainer.train()
+            return stopwatch.finish(lambda: trainer.predict(self.validation), len(self.validation))
+
+    def warm_up(self, steps: int) -> int:
+        """Enough steps to compile."""
+        return 4

@@ -1,0 +1,211 @@
+"""The GPU's fast path against the plain float32 model. Needs only what `models` and `training` need."""
+
+import dataclasses
+import gc
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.gpu.ours import make_inputs
+from msdf.config.architectures import BUILT_IN
+from msdf.config.schema import Job, nest
+from msdf.models import graphs
+from msdf.models.attention import flash_attend
+from msdf.models.layout import Layout
+from msdf.protocol import Order
+from msdf.training.learner import Learner
+from msdf.training.team import Team
+from msdf.training.trial import TrialRun
+from tests.support.encoders import FAMILIES, save_encoder
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+
+GPU = Team(torch.device("cuda"))
+BATCHES = np.arange(96).reshape(6, 16)
+TRAIN = {"lr": 1e-3, "head_lr": 1e-3, "fusion_lr": 1e-3, "epochs": 2, "max_length": 200, "batch_size": 16, "seed": 0}
+PLAIN = {"train.packed": False, "train.precision": "float32"}
+
+
+def inputs_for(folder, count=96, longest=200):
+    random = np.random.default_rng(0)
+    lengths = (2 * (longest / 2) ** random.random(count)).astype(int)  # some reach beyond ModernBERT's window
+    rows = [{"input_ids": random.integers(4, 70, length), "label": random.integers(3)} for length in lengths]
+    return make_inputs(folder, 3, {"train": rows, "validation": rows})
+
+
+def still(inputs):
+    """Without the encoder's dropout."""
+    config = {key: 0.0 if "dropout" in key and value else value for key, value in inputs.blueprint.config.items()}
+    return dataclasses.replace(inputs, blueprint=dataclasses.replace(inputs.blueprint, config=config))
+
+
+def job_with(settings=None):
+    defaults = {f"train.{key}": value for key, value in TRAIN.items()} | {"model.dropout": 0.0, "train.packed": True}
+    return Job(**nest(defaults | (settings or {})))
+
+
+def gradient(learner, batch, step=0):
+    learner.gradients(batch, step)
+    return [parameter.grad.clone() for parameter in learner.parameters]
+
+
+def distance(ours, theirs):
+    ours, theirs = (torch.cat([torch.as_tensor(each).flatten().cpu() for each in side]) for side in (ours, theirs))
+    return ((ours - theirs).norm() / theirs.norm()).item()
+
+
+def assert_agree(inputs, settings, fast_only=None):
+    """On batches of several shapes, the first of them again once the others have used the graphs' memory."""
+    fast = Learner(job_with(settings | (fast_only or {})), inputs, GPU)
+    plain = Learner(job_with(settings | PLAIN), inputs, GPU)
+    for batch in [*BATCHES[:3], BATCHES[3, :1], BATCHES[0]]:
+        ours, theirs = gradient(fast, batch), gradient(plain, batch)
+        assert distance(ours, theirs) < 0.15
+        # Each tensor too, so that a small one cannot hide. A key's bias has no gradient but rounding.
+        floor = 0.01 * max(each.norm() for each in theirs)
+        assert all((a - b).norm() < 0.5 * b.norm() + floor for a, b in zip(ours, theirs, strict=True))
+    np.testing.assert_allclose(fast.predict("validation")[0], plain.predict("validation")[0], atol=0.02)
+
+
+@pytest.fixture(scope="module")
+def inputs(encoder):
+    return inputs_for(encoder)
+
+
+@pytest.mark.parametrize("arch", ["msdf", "cls"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family(encoder_of, family, arch):
+    assert_agree(still(inputs_for(encoder_of(family))), {"model.arch": arch})
+
+
+@pytest.mark.parametrize("arch", BUILT_IN)
+def test_each_head(inputs, arch):
+    assert_agree(still(inputs), {"model.arch": arch})
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"model.layers": name} for name in ("second_to_last", "sum_all", "concat_last_four")]
+    + [{"train.frozen_layers": count} for count in (2, 4, 0)]
+    + [{"model.num_heads": count} for count in (2, 4, 16)]
+    + [{"train.seed": 1}],
+    ids=str,
+)
+def test_settings_take_effect_in_graphs_that_an_earlier_trial_left(inputs, settings):
+    gradient(Learner(job_with(), still(inputs), GPU), BATCHES[0])
+    gc.collect()
+    assert_agree(still(inputs), settings)
+
+
+@pytest.mark.parametrize("fast_only", [{"train.micro_batch_size": 5}, {"train.precision": "float32"}], ids=str)
+def test_other_ways_to_the_same_gradient(inputs, fast_only):
+    assert_agree(still(inputs), {}, fast_only)
+
+
+def test_the_plain_model_is_the_cpus(inputs):
+    sides = [Learner(job_with(PLAIN), still(inputs), team) for team in (GPU, Team(torch.device("cpu")))]
+    assert distance(*(gradient(side, BATCHES[0]) for side in sides)) < 0.01
+
+
+def test_updates_follow_the_plain_models(inputs):
+    fast, plain = (Learner(job_with({"train.clip": 0.1} | more), still(inputs), GPU) for more in ({}, PLAIN))
+    ours, theirs = ([side.update(BATCHES[0], step).item() for step in range(12)] for side in (fast, plain))
+    assert theirs[-1] < theirs[0] - 0.1
+    assert ours == pytest.approx(theirs, abs=0.03)
+
+
+def test_the_next_trial_captures_nothing_and_has_its_own_dropout_and_rate(inputs, monkeypatch):
+    def trial(settings):
+        gc.collect()
+        learner = Learner(job_with(settings), inputs, GPU)
+        return [learner.update(BATCHES[0], step).item() for step in range(3)]
+
+    graphs.release_memory()
+    first = trial({})
+    monkeypatch.setattr(graphs, "_Capture", None)
+    dropped, faster, again = trial({"model.dropout": 0.5}), trial({"train.lr": 1e-2}), trial({})
+    assert again == pytest.approx(first, abs=1e-4)
+    assert abs(dropped[0] - first[0]) > 1e-3
+    assert faster[0] == first[0] and abs(faster[2] - first[2]) > 1e-3
+
+
+def test_the_encoders_masks_depend_on_the_step_alone(inputs):
+    graphs.release_memory()
+    learner = Learner(job_with({"model.arch": "cls"}), inputs, GPU)
+    capturing, other, replaying = (gradient(learner, BATCHES[0], step) for step in (0, 1, 0))
+    assert distance(replaying, capturing) < 0.01 < 0.1 < distance(other, capturing)
+
+
+def test_attention_drops_the_same_weights_both_ways():
+    torch.manual_seed(0)
+    layout = Layout(np.array([9, 200, 1, 64]), GPU.device)
+    query, key, value = torch.randn(3, 274, 2, 16, device="cuda")
+    result = flash_attend(layout.spans, query, key, value.requires_grad_(), dropout=0.5).float()
+    # The result is linear in the values, so these are equal only if the backward pass has the same mask.
+    (back,) = torch.autograd.grad(result, value, result.detach())
+    assert (back * value).sum().item() == pytest.approx(result.square().sum().item(), rel=0.01)
+    assert distance([result.detach()], [flash_attend(layout.spans, query, key, value).detach().float()]) > 0.5
+
+
+@pytest.mark.parametrize("arch", ["msdf", "cls"])
+def test_a_step_never_waits_for_the_gpu(inputs, arch):
+    learner = Learner(job_with({"model.arch": arch}), inputs, GPU)
+    first = learner.update(BATCHES[0], 0)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        second = learner.update(BATCHES[0], 1)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert first != second
+
+
+class Listener:
+    def __init__(self, job, inputs, **order):
+        self.parcels = {}
+        TrialRun(Order(0, job, **order), inputs, GPU, self).run()
+
+    def tell(self, message, parcel=None):
+        self.parcels.setdefault(message["kind"], parcel)
+        return True
+
+    def heartbeat(self, share_done):
+        pass
+
+
+def test_a_checkpoint_leads_to_the_same_result(inputs):
+    job = job_with({"recovery.checkpoint_minutes": 1e-9})
+    whole = Listener(job, inputs).parcels
+    resumed = Listener(job, inputs, checkpoint=whole["checkpoint"]).parcels
+    np.testing.assert_allclose(resumed["finished"]["validation"], whole["finished"]["validation"], atol=0.01)
+
+
+def test_memory_is_flat_over_twenty_trials(inputs):
+    held = []
+    for trial in range(20):
+        Listener(job_with({"model.dropout": trial / 40, "model.num_heads": 2 ** (trial % 4)}), inputs)
+        gc.collect()
+        held.append((torch.cuda.memory_allocated(), torch.cuda.memory_reserved()))
+    assert held[-1][0] <= held[3][0] and held[-1][1] <= 1.05 * held[3][1]
+
+
+@pytest.mark.parametrize("share", [0.35, 0.6, 0.9])
+def test_a_real_lack_of_memory_is_survived(tmp_path, share):
+    inputs = still(inputs_for(save_encoder(tmp_path, hidden_size=256, intermediate_size=4096), count=1024))
+    job, batch = job_with({"train.batch_size": 1024}), np.arange(1024)
+    gc.collect()
+    graphs.release_memory()
+    before = torch.cuda.memory_reserved()
+    torch.cuda.reset_peak_memory_stats()
+    expected = [each.cpu() for each in gradient(Learner(job, inputs, GPU), batch)]
+    allowed = before + share * (torch.cuda.max_memory_allocated() - before)
+    gc.collect()
+    graphs.release_memory()
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        cramped = Learner(job, inputs, GPU)
+        assert distance(gradient(cramped, batch), expected) < 0.05
+        assert cramped.micro_batch_size < 1024
+        assert np.isfinite(cramped.predict("validation")[0]).all()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
