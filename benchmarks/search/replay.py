@@ -25,10 +25,11 @@ EPOCHS, TRIALS, SLOTS, EVALUATION_COST = 3, 24, 2, 0.15
 EPOCH_ENDS = (33, 66, 100)
 SWEEP = [
     Policy((), 100, 5),
-    Policy((5, 15, 33, 66), 33, 5),
-    Policy((10, 15, 33, 66), 25, 5),
-    Policy((10, 20, 33, 66), 33, 5),
-    Policy((15, 33, 66), 25, 10),
+    Policy((5, 15, 33, 66), 25, 5),
+    Policy((10, 15, 33, 66), 25, 10),
+    Policy((10, 15, 33, 66), 50, 5),
+    Policy((20, 33, 66), 25, 5),
+    Policy((15, 33, 66), 25, 5),
     Policy((15, 33, 66), 50, 5),
 ]
 
@@ -138,6 +139,12 @@ def at_random(seed: int, number: int) -> optuna.samplers.BaseSampler:
     return optuna.samplers.RandomSampler(seed * TRIALS + number)
 
 
+PEERS = {
+        "stock peer": Player(default_tpe, TuneAsha(), (33,), stopped_trials_count=True),
+        "tuned peer": Player(default_tpe, TuneAsha(), (33,), starts_with_recipe=True, stopped_trials_count=True),
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("curves", type=Path, nargs="+")
@@ -149,8 +156,7 @@ def main() -> None:
     players = {
         "msdf": from_policy(Policy()),
         "random, at msdf's cost": Player(at_random, never),
-        "stock peer": Player(default_tpe, TuneAsha(), (33,), stopped_trials_count=True),
-        "tuned peer": Player(default_tpe, TuneAsha(), (33,), starts_with_recipe=True, stopped_trials_count=True),
+        **PEERS,
     }
     if arguments.sweep:
         players |= {str(policy): from_policy(policy) for policy in SWEEP}

@@ -167,3 +167,5 @@ def main() -> None:
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(FAILED if isinstance(error, msdf.StudyFailed) else MISTAKE)
+    finally:
+        gc.freeze()  # or Python spends two seconds on those objects as it exits

@@ -10,6 +10,7 @@ import transformers
 from msdf.config.schema import ModelConfig
 from msdf.errors import UserError
 from msdf.models.classifier import Classifier
+from msdf.models.encoder import _gpu_filler
 from msdf.models.layout import Layout
 from msdf.models.pretrained import load_weights, open_encoder
 from msdf.models.token_arrays import tokenize
@@ -123,3 +124,12 @@ def test_an_embedding_that_scales_its_rows_still_does(tmp_path):
     model, ids, *_ = fast_model(folder)
     layout, layers = plain_layers(transformers.AutoModel.from_pretrained(folder), ids)
     torch.testing.assert_close(model.encoder(torch.tensor(ids), layout, False).packed, layers[-1], atol=1e-4, rtol=1e-4)
+
+
+def test_gpu_filler_leaves_few_shapes_and_wastes_little():
+    shapes = {}
+    for tokens in range(1, 40_000):
+        filler = _gpu_filler(tokens)
+        assert filler.min() >= 1 and filler.max() <= 128 and filler.sum() <= max(130, 0.065 * tokens)
+        shapes.setdefault(tokens.bit_length(), set()).add((tokens + filler.sum(), len(filler)))
+    assert max(map(len, shapes.values())) <= 17

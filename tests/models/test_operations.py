@@ -1,12 +1,14 @@
 """Packed operations against torch's own modules, text by text."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 from msdf.models import kernels
-from msdf.models.attention import SelfAttention
+from msdf.models.attention import SelfAttention, attend
 from msdf.models.layout import Layout
 from msdf.models.recurrent import Bidirectional
 from msdf.models.tokens import Tokens
@@ -80,3 +82,40 @@ def test_dropout_drops_its_rate_and_keeps_the_mean(rate):
     result = kernels.dropout(torch.ones(100_001, 4), rate)
     assert (result == 0).float().mean(0).tolist() == pytest.approx([rate] * 4, abs=4 * (rate * (1 - rate) / 1e5) ** 0.5)
     assert result.max().item() == pytest.approx(1 / (1 - rate), rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_gru_on_onednn(monkeypatch, seed):
+    monkeypatch.setattr(kernels, "_ONEDNN", torch.backends.mkldnn.is_available())
+    tokens, _ = random_tokens(seed)
+    layer, doubles = Bidirectional(nn.GRU, 16, 192), tokens.packed.detach().double().requires_grad_()
+    plain = copy.deepcopy(layer).double()
+    ours, theirs = layer(tokens).packed, plain(tokens.like(doubles)).packed
+    direction = torch.randn_like(ours)
+    gradients = torch.autograd.grad(ours, [tokens.packed, *layer.parameters()], direction)
+    expected = torch.autograd.grad(theirs, [doubles, *plain.parameters()], direction.double())
+    torch.testing.assert_close([ours, *gradients], [theirs, *expected], atol=3e-4, rtol=1e-3, check_dtype=False)
+
+
+@pytest.mark.parametrize("shape", [(1, 4000, 2100), (3001, 1, 3000), (1100, 8, 1000), (1001, 200, 96)])
+def test_weight_gradient(monkeypatch, shape):
+    monkeypatch.setattr(kernels, "_ONEDNN", torch.backends.mkldnn.is_available())
+    grad, rows = (torch.randn(shape[0], 2, width)[:, 0] for width in shape[1:])
+    torch.testing.assert_close(kernels.weight_gradient(grad, rows), grad.T @ rows, atol=5e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 4, 5])
+def test_attention_with_dropout_has_the_gradient_of_what_it_computed(seed):
+    tokens, _ = random_tokens(seed, width=48)
+
+    def attended(values):
+        torch.manual_seed(0)
+        return attend(tokens.layout, *values.view(-1, 3, 2, 8).unbind(1), dropout=0.4)
+
+    result, step = attended(tokens.packed), 0.01 * torch.randn_like(tokens.packed)
+    direction = torch.randn_like(result)
+    (gradient,) = torch.autograd.grad(result, tokens.packed, direction)
+    for part in torch.eye(3).repeat_interleave(16, 1):  # the queries, the keys, the values
+        change = attended(tokens.packed + part * step) - attended(tokens.packed - part * step)
+        expected = (change * direction).sum().item() / 2
+        assert (gradient * part * step).sum().item() == pytest.approx(expected, rel=0.01, abs=2e-4)

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 import torch
@@ -83,3 +85,13 @@ def test_every_checkpoint_leads_to_the_same_result(prepared):
 def test_divergence_is_named(prepared):
     with pytest.raises(Diverged, match="became nan"):
         Listener(*prepared({"train.lr": 1e30}))
+
+
+def test_a_checkpoint_from_an_unfused_optimizer_goes_on_the_same(prepared):
+    job, inputs = prepared({"recovery.checkpoint_minutes": 1e-9})
+    whole = Listener(job, inputs)
+    saved, unfused = torch.load(io.BytesIO(whole.all("checkpoint")[0][1])), io.BytesIO()
+    for group in saved["optimizer"]["param_groups"]:
+        group["fused"] = None
+    torch.save(saved, unfused)
+    assert np.array_equal(Listener(job, inputs, checkpoint=unfused.getvalue()).predictions, whole.predictions)

@@ -32,8 +32,8 @@ class NoBarrier(WorkerGroupCallback):
     """Leaves out the actor behind `ray.train.report`, which a slot never calls. Runs in the slot's own controller."""
 
     def before_worker_group_start(self, worker_group_context: Any) -> None:
-        absent = SimpleNamespace(options=lambda **_: absent, remote=lambda **_: False)
-        worker_group.SynchronizationActor = absent  # type: ignore[assignment, misc]
+        absent = SimpleNamespace(remote=lambda **_: False)  # Train refuses None
+        worker_group.SynchronizationActor = SimpleNamespace(options=lambda **_: absent)  # type: ignore[assignment, misc]
         state._shutdown_sync_actor = lambda sync_actor: None
 
 

@@ -27,7 +27,7 @@ def _copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
         groups.setdefault((target.dtype, source.dtype), []).append((target, source))
     with torch.no_grad():
         for pairs in groups.values():
-            torch._foreach_copy_(*zip(*pairs, strict=True))
+            torch._foreach_copy_([pair[0] for pair in pairs], [pair[1] for pair in pairs])
 
 
 class _Twin:

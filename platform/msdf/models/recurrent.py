@@ -45,7 +45,7 @@ class Bidirectional(nn.Module):
 
     @cached_property
     def _graphed(self) -> Graphed:
-        return Graphed(self, type(self.ahead), Bidirectional._flatten)
+        return Graphed(self, self.ahead.mode, Bidirectional._flatten)
 
     def _flatten(self) -> None:
         self.ahead.flatten_parameters()
