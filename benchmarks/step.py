@@ -2,7 +2,7 @@
 
     python -m benchmarks.step data.train=FILE model.encoder=NAME [KEY=VALUE ...] [--steps N] [--skip-padded]
 
-It also gives the useful work of the step as a share of the best matrix-product rate measured on this CPU.
+It also gives the useful work of the step as a share of this CPU's rate in a bare matrix product.
 """
 
 import argparse
@@ -17,18 +17,19 @@ from msdf.models import kernels
 from msdf.study.plan import make_plan
 from msdf.study.proposer import Single
 from msdf.study.resolve import resolve
+from msdf.training.allocator import keep_freed_memory
 from msdf.training.learner import Learner
 from msdf.training.team import Team
 
+WARM_UP = 6
 
-def product_rate() -> float:
-    """The best of torch's own product and ours, in FLOP/s, on a shape that suits both."""
-    left, right, best = torch.randn(4096, 768), torch.randn(3072, 768), np.inf
-    for product in [torch.nn.functional.linear, kernels.linear] * 6:
-        started = time.perf_counter()
-        product(left, right)
-        best = min(best, time.perf_counter() - started)
-    return 2 * 4096 * 768 * 3072 / best
+
+def product_rate(product) -> float:
+    """FLOP/s on a large shape that suits both torch's own product and ours."""
+    left, right = torch.randn(2048, 768), torch.randn(3072, 768)
+    started = time.perf_counter()
+    product(left, right)
+    return 2 * 2048 * 768 * 3072 / (time.perf_counter() - started)
 
 
 def main() -> None:
@@ -37,10 +38,11 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=12)
     parser.add_argument("--skip-padded", action="store_true")
     arguments = parser.parse_args()
+    keep_freed_memory()
     plan = make_plan(make_request(None, parse_overrides(arguments.settings)), Single)
     inputs, size = plan.materials.of(plan.job.model).inputs(), plan.job.train.batch_size
     rows = np.random.default_rng(0).permutation(len(inputs.tokens["train"]))
-    batches = list(rows[: size * (arguments.steps + 2)].reshape(-1, size))
+    batches = list(rows[: size * (arguments.steps + WARM_UP)].reshape(-1, size))
     learners = {
         packed: Learner(
             resolve(plan.request.given | {"train.packed": packed}, plan.materials), inputs, Team(torch.device("cpu"))
@@ -48,18 +50,23 @@ def main() -> None:
         for packed in ([True] if arguments.skip_padded else [True, False])
     }
     seconds: dict[bool, list[float]] = {packed: [] for packed in learners}
+    rates: dict = {torch.nn.functional.linear: [], kernels.linear: []}
     for step, batch in enumerate(batches):
-        for packed, learner in learners.items():  # in turn, so that a drift in the machine's speed meets both
+        for packed, learner in learners.items():  # all in turn, so that a drift in the machine's speed meets each
             started = time.perf_counter()
             learner.update(batch, step)
             seconds[packed].append(time.perf_counter() - started)
-    fast, rate = sum(seconds[True][2:]), product_rate()
-    useful = useful_work(learners[True], np.concatenate(batches[2:])) / fast
+        for product, found in rates.items():
+            found.append(product_rate(product))
+    fast = sum(seconds[True][WARM_UP:])
+    useful = useful_work(learners[True], np.concatenate(batches[WARM_UP:])) / fast
     print(f"{torch.get_num_threads()} threads, batch {size}, max length {learners[True].max_length}")
-    print(f"fast path: {fast / arguments.steps:.3f} s a step")
-    print(f"useful work: {useful / 1e9:.0f} GFLOP/s, {useful / rate:.0%} of the CPU's {rate / 1e9:.0f}")
+    print(f"fast path: {fast / arguments.steps:.3f} s a step, {useful / 1e9:.0f} useful GFLOP/s")
+    for name, found in zip(("torch's own", "oneDNN's"), rates.values(), strict=True):
+        rate = np.median(found[WARM_UP:])
+        print(f"that is {useful / rate:.0%} of the {rate / 1e9:.0f} of {name} product")
     if False in seconds:
-        padded = sum(seconds[False][2:])
+        padded = sum(seconds[False][WARM_UP:])
         print(f"padded to the longest: {padded / arguments.steps:.3f} s a step, {padded / fast:.2f}x as long")
 
 

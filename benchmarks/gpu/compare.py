@@ -37,6 +37,7 @@ def product_rate() -> float:
 def play(name: str, scratch: Path, arguments: argparse.Namespace) -> tuple[float, dict]:
     """The seconds that a new process takes for its first trials, and then each case's figures."""
     os.environ |= {"TORCHINDUCTOR_CACHE_DIR": str(scratch / name), "TRITON_CACHE_DIR": str(scratch / name)}
+    multiprocessing.set_start_method("fork", force=True)  # Linux's default, which the peers' data loaders count on
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(min(torch.get_num_threads(), 4))
@@ -46,12 +47,13 @@ def play(name: str, scratch: Path, arguments: argparse.Namespace) -> tuple[float
         rows = shape.rows(BATCH * steps, 0), shape.rows(20 * steps, 1)
         player = PLAYERS[name](shape.save_encoder(scratch, arguments.size), shape, *rows)
         for arch in ("msdf", "cls"):
+            torch.cuda.empty_cache()
             first_trials = 0 if figures else arguments.trials
             for trial in range(first_trials):
                 total += player.trial(arch, params_of(trial, shape), steps // 2)["seconds"]
                 gc.collect()
             if not first_trials:
-                player.trial(arch, params_of(0, shape), player.warm_up(steps))
+                player.trial(arch, params_of(0, shape), steps // 2)
                 gc.collect()
             figures[data, arch] = player.trial(arch, params_of(100, shape), steps)
             gc.collect()

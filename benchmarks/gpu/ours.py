@@ -60,7 +60,3 @@ class Ours:
             stopwatch.after_step(step + 1)
         figures = stopwatch.finish(lambda: learner.predict("validation"), len(self.inputs.tokens["validation"]))
         return figures | {"flops": figures["train"] * useful_work(learner, batches.ravel()) / batches.size}
-
-    def warm_up(self, steps: int) -> int:
-        """Enough steps to meet the shapes, each of which is captured once."""
-        return steps

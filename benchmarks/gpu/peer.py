@@ -3,6 +3,7 @@
 import tempfile
 
 import tokenizers
+import torch
 import transformers
 
 from benchmarks.gpu.cases import BATCH, DEVICE, Shape, Stopwatch
@@ -33,6 +34,7 @@ class Peer:
         given = (self.encoder, self.shape.classes, params)
         model = PlainCls(*given) if arch == "cls" else PlainMsdf(*given, two_grus=self.tuned and self.two_grus)
         if self.tuned:
+            torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape
             # The layers alone: the whole model would be compiled again for each trial's dropout and heads.
             model.encoder.encoder.compile(dynamic=True, mode=self.compile_mode)
             expert = {
@@ -62,8 +64,5 @@ class Peer:
             )
             trainer.remove_callback(transformers.PrinterCallback)
             trainer.train()
+            arguments.dataloader_num_workers = 0  # starting them takes longer than the few batches do
             return stopwatch.finish(lambda: trainer.predict(self.validation), len(self.validation))
-
-    def warm_up(self, steps: int) -> int:
-        """Enough steps to compile."""
-        return 4

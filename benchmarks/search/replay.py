@@ -140,8 +140,8 @@ def at_random(seed: int, number: int) -> optuna.samplers.BaseSampler:
 
 
 PEERS = {
-        "stock peer": Player(default_tpe, TuneAsha(), (33,), stopped_trials_count=True),
-        "tuned peer": Player(default_tpe, TuneAsha(), (33,), starts_with_recipe=True, stopped_trials_count=True),
+    "stock peer": Player(default_tpe, TuneAsha(), (33,), stopped_trials_count=True),
+    "tuned peer": Player(default_tpe, TuneAsha(), (33,), starts_with_recipe=True, stopped_trials_count=True),
 }
 
 

@@ -13,6 +13,8 @@ from msdf.config.schema import Job, nest
 from msdf.models import graphs
 from msdf.models.attention import flash_attend
 from msdf.models.layout import Layout
+from msdf.models.recurrent import Bidirectional
+from msdf.models.tokens import Tokens
 from msdf.protocol import Order
 from msdf.training.learner import Learner
 from msdf.training.team import Team
@@ -148,6 +150,21 @@ def test_attention_drops_the_same_weights_both_ways():
     assert distance([result.detach()], [flash_attend(layout.spans, query, key, value).detach().float()]) > 0.5
 
 
+@pytest.mark.parametrize("cell", [torch.nn.GRU, torch.nn.LSTM])
+def test_two_directions_at_once_are_the_two_in_turn(cell):
+    torch.manual_seed(0)
+    layer, sides = Bidirectional(cell, 384, 384).cuda(), []
+    for seed in range(4):
+        layout = Layout(np.random.default_rng(seed % 2).integers(1, 100 + 20 * (seed % 2), 64), GPU.device)
+        values = torch.randn(len(layout.positions), 384, device="cuda", requires_grad=True)
+        for layer.graphed in (True, False):
+            layer.zero_grad()
+            values.grad, states = None, layer(Tokens(values, layout)).packed
+            states.sin().sum().backward()
+            sides.append([states.detach(), values.grad, *(each.grad.clone() for each in layer.parameters())])
+        assert max(distance([a], [b]) for a, b in zip(*sides[-2:], strict=True)) < 2e-3
+
+
 @pytest.mark.parametrize("arch", ["msdf", "cls"])
 def test_a_step_never_waits_for_the_gpu(inputs, arch):
     learner = Learner(job_with({"model.arch": arch}), inputs, GPU)
@@ -183,7 +200,8 @@ def test_a_checkpoint_leads_to_the_same_result(inputs):
 def test_memory_is_flat_over_twenty_trials(inputs):
     held = []
     for trial in range(20):
-        Listener(job_with({"model.dropout": trial / 40, "model.num_heads": 2 ** (trial % 4)}), inputs)
+        kind = {"model.num_heads": 2 ** (trial % 4), "model.gru_size": 8 << trial % 2, "train.seed": trial % 4}
+        Listener(job_with({"model.dropout": trial / 40} | kind), inputs)
         gc.collect()
         held.append((torch.cuda.memory_allocated(), torch.cuda.memory_reserved()))
     assert held[-1][0] <= held[3][0] and held[-1][1] <= 1.05 * held[3][1]

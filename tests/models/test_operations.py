@@ -114,7 +114,8 @@ def test_attention_with_dropout_has_the_gradient_of_what_it_computed(seed):
 
     result, step = attended(tokens.packed), 0.01 * torch.randn_like(tokens.packed)
     direction = torch.randn_like(result)
-    (gradient,) = torch.autograd.grad(result, tokens.packed, direction)
+    (gradient,) = torch.autograd.grad(result, tokens.packed, direction, retain_graph=True)
+    assert torch.equal(torch.autograd.grad(result, tokens.packed, direction)[0], gradient)
     for part in torch.eye(3).repeat_interleave(16, 1):  # the queries, the keys, the values
         change = attended(tokens.packed + part * step) - attended(tokens.packed - part * step)
         expected = (change * direction).sum().item() / 2

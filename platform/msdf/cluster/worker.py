@@ -49,11 +49,12 @@ def serve(config: dict[str, Any]) -> None:
 
     mailbox, slot, context = config["mailbox"], config["slot"], ray.train.get_context()
     torch.set_num_threads(config["cpus"])
-    keep_freed_memory()
     device = get_device() if config["gpus"] and torch.cuda.is_available() else torch.device("cpu")
     team = Team(device, context.get_world_rank(), context.get_world_size())
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    else:
+        keep_freed_memory()
     if config["rendezvous"]:
         backend = "nccl" if device.type == "cuda" else "gloo"
         torch.distributed.init_process_group(backend, config["rendezvous"], world_size=team.size, rank=team.rank)

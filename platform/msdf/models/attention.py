@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -72,22 +73,24 @@ class _OnCpu(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, plan: _Plan, dropout: float, *rows: Tensor) -> Tensor:
-        ctx.plan, ctx.scale, ctx.blocks = plan, rows[0].shape[1] ** -0.5, []
+        ctx.plan, ctx.scale, saved = plan, rows[0].shape[1] ** -0.5, []
         result = rows[0].new_empty(len(plan.sources), rows[0].shape[1])
         for bias, q, k, v, out in zip(plan.biases, *map(plan.gather, rows), plan.split(result), strict=True):
             weights = torch.baddbmm(bias, q, k.mT, alpha=ctx.scale).softmax(-1)
             kept = kernels.dropout(weights, dropout)
             torch.bmm(kept, v, out=out)
-            ctx.blocks.append((q, k, v, weights, kept))
+            saved += [q, k, v, weights, kept]
+        ctx.save_for_backward(*saved)
         return result.index_select(0, plan.places)
 
     @staticmethod
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        plan = ctx.plan
+        plan, saved = ctx.plan, iter(ctx.saved_tensors)
         spread = grad.index_select(0, plan.sources).index_fill_(0, plan.spare, 0)
         grads = grad.new_empty(3, *spread.shape)
         for d_out, d_q, d_k, d_v in zip(plan.split(spread), *map(plan.split, grads), strict=True):
-            q, k, v, weights, kept = ctx.blocks.pop(0)
+            q, k, v, weights, kept = islice(saved, 5)
             torch.bmm(kept.mT, d_out, out=d_v)
             d_scores = torch.bmm(d_out, v.mT).mul_(kept)
             d_scores.addcmul_(weights, d_scores.sum(-1, keepdim=True), value=-1)

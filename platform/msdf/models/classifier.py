@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from msdf.config.architectures import ScratchOptions
+from msdf.config.architectures import BUILT_IN, ScratchOptions
 from msdf.config.schema import ModelConfig
 from msdf.models.blueprint import Blueprint
 from msdf.models.encoder import Encoder, WordVectors
@@ -28,9 +28,9 @@ class Classifier(nn.Module):
         self.head = head_class(choice.arch)(self.encoder.width, classes, options)
         if packed:
             use_fast_kernels(self)
-            for module in self.head.modules():
-                if isinstance(module, Bidirectional):
-                    module.fast = True
+        for module in self.head.modules():
+            if isinstance(module, Bidirectional):
+                module.graphed = packed and choice.arch in BUILT_IN
 
     @property
     def device(self) -> torch.device:

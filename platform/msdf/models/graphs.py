@@ -5,8 +5,10 @@ weights before each pass, gives it the gradients after, and then serves the next
 """
 
 import copy
+import itertools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -15,9 +17,31 @@ from torch import Tensor, nn
 
 
 @cache
-def side_stream(device: torch.device, purpose: str) -> torch.cuda.Stream:
+def _stream(device: torch.device, purpose: int | str) -> torch.cuda.Stream:
     """The same one for each purpose, as torch keeps a cuBLAS workspace for each stream that it has seen."""
     return torch.cuda.Stream(device)
+
+
+def side_by_side(first: Callable[[], Tensor], second: Callable[[], Tensor], device: torch.device) -> list[Tensor]:
+    """For two chains of kernels that are each too small to fill the GPU."""
+    own, other = torch.cuda.current_stream(), _stream(device, "beside")
+    other.wait_stream(own)
+    with torch.cuda.stream(other):
+        later = second()
+    results = [first(), later]
+    own.wait_stream(other)
+    return results
+
+
+@contextmanager
+def _capturing(graph: torch.cuda.CUDAGraph, pool: Any, stream: torch.cuda.Stream) -> Iterator[None]:
+    other = _stream(stream.device, "beside")
+    with torch.cuda.graph(graph, pool, stream, "thread_local"):
+        other.wait_stream(stream)
+        try:
+            yield
+        finally:
+            stream.wait_stream(other)  # a capture cannot end while a branch is open, as after running out of memory
 
 
 def _copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
@@ -35,6 +59,8 @@ class _Twin:
         self.module, self.build = module, build
         self.weights = list(module.parameters())
         self.gradients = [torch.empty_like(weight, dtype=torch.float32) for weight in self.weights]
+        # Twins share no stream: a graph's end frees its stream's workspace, which other graphs would still use.
+        self.number: int = next(number for number in itertools.count() if all(twin.number != number for twin in _twins))
         self.captures: dict[Hashable, _Capture] = {}
 
 
@@ -48,7 +74,7 @@ class _Capture:
         sources = [twin.weights[place] for place in trained] + [each for each in self.inputs if each.requires_grad]
         self.ahead, self.back = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         device = self.inputs[0].device
-        stream = side_stream(device, "capture")
+        stream = _stream(device, twin.number)
         pool = next((each.ahead.pool() for each in twin.captures.values()), torch.cuda.graph_pool_handle())
         stream.wait_stream(torch.cuda.current_stream())
         # Dropout's masks must not depend on whether this step had to capture.
@@ -57,9 +83,9 @@ class _Capture:
             self.output_gradient = torch.zeros_like(trial_run)
             torch.autograd.grad(trial_run, sources, self.output_gradient)
             del trial_run
-            with torch.cuda.graph(self.ahead, pool, stream, "thread_local"):
+            with _capturing(self.ahead, pool, stream):
                 output = run(*self.inputs)
-            with torch.cuda.graph(self.back, pool, stream, "thread_local"):
+            with _capturing(self.back, pool, stream):
                 found = torch.autograd.grad(output, sources, self.output_gradient)
                 _copy_all(self.gradients, [each.contiguous() for each in found[: len(trained)]])
         torch.cuda.current_stream().wait_stream(stream)

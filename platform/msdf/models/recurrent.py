@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from msdf.models import kernels
-from msdf.models.graphs import Graphed, side_stream
+from msdf.models.graphs import Graphed, side_by_side
 from msdf.models.gru_scan import scan
 from msdf.models.layout import Layout
 from msdf.models.tokens import Tokens
@@ -18,7 +18,7 @@ _STEP_UNIT = 8  # steps are rounded up to this, so that few graphs are needed
 class Bidirectional(nn.Module):
     """Two one-way layers, the second over each text reversed, so that padding always comes after the real tokens."""
 
-    fast = False
+    graphed = False  # on a GPU; it must then be called once in a step
 
     def __init__(self, cell: type[nn.GRU] | type[nn.LSTM], width: int, size: int) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class Bidirectional(nn.Module):
     def _states(self, layout: Layout, packed: Tensor) -> Tensor:
         if isinstance(self.ahead, nn.GRU) and kernels.is_plain_cpu(packed):
             return scan(layout, packed, self.ahead, self.behind)
-        graphed = self.fast and packed.is_cuda and torch.is_grad_enabled()
+        graphed = self.graphed and packed.is_cuda and torch.is_grad_enabled()
         steps, texts = layout.longest + (-layout.longest % _STEP_UNIT if graphed else 0), len(layout.lengths)
         times = np.stack([layout.positions, steps + layout.positions[layout.mirrored]], 1)
         places = layout.tensor((times * texts + layout.text_of[:, None]).ravel())
@@ -55,14 +55,8 @@ class Bidirectional(nn.Module):
         return torch.stack([self.ahead(padded[0])[0], self.behind(padded[1])[0]])
 
     def _side_by_side(self, padded: Tensor) -> Tensor:
-        """A step's kernels are too small to fill a GPU, so the two directions run at once."""
-        (first, second), own, other = padded.unbind(), torch.cuda.current_stream(), side_stream(padded.device, "behind")
-        other.wait_stream(own)
-        with torch.cuda.stream(other):
-            behind = self.behind(second)[0]
-        ahead = self.ahead(first)[0]
-        own.wait_stream(other)
-        return torch.stack([ahead, behind])
+        first, second = padded.unbind()
+        return torch.stack(side_by_side(lambda: self.ahead(first)[0], lambda: self.behind(second)[0], padded.device))
 
     def final_states(self, tokens: Tokens) -> Tensor:
         """Each direction's state once it has read the whole text."""

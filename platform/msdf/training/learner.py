@@ -47,6 +47,7 @@ class Learner:
         weights = class_weights(inputs.labels["train"][self.rows], len(inputs.classes))
         self.class_weights = torch.tensor(weights, dtype=torch.float32, device=team.device)
         native_bf16 = team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape, and batches have many
         self.bf16 = config.precision == "bf16" or (config.precision == "auto" and native_bf16)
 
     def update(self, batch: np.ndarray, step: int) -> Tensor:
