@@ -1,6 +1,6 @@
 """Training steps, evaluation, the switch between trials and memory: msdf beside Transformers' Trainer on one GPU.
 
-    python -m benchmarks.gpu.compare [--players msdf stock tuned] [--size base] [--steps 200]
+    python -m benchmarks.gpu.compare [--players msdf stock tuned tuned+graphs] [--size base] [--steps 200]
 
 It needs torch, transformers, accelerate and pydantic, and no data or hub. Without a GPU it runs on the CPU.
 """
@@ -21,7 +21,12 @@ from benchmarks.gpu.cases import BATCH, DEVICE, SHAPES, SIZES, clock, params_of
 from benchmarks.gpu.ours import Ours
 from benchmarks.gpu.peer import Peer
 
-PLAYERS = {"msdf": Ours, "stock": partial(Peer, tuned=False), "tuned": partial(Peer, tuned=True)}
+PLAYERS = {
+    "msdf": Ours,
+    "stock": partial(Peer, tuned=False),
+    "tuned": partial(Peer, tuned=True),
+    "tuned+graphs": partial(Peer, tuned=True, graphs=True),
+}
 
 
 def product_rate() -> float:

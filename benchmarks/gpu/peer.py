@@ -19,12 +19,11 @@ class _Timing(transformers.TrainerCallback):
 
 
 class Peer:
-    compile_mode = "default"
-    multiple = None
-    two_grus = True
+    """With `graphs`, the tuned peer also replays CUDA graphs, on batches padded to a few lengths."""
 
-    def __init__(self, encoder: str, shape: Shape, train: list[dict], validation: list[dict], tuned: bool) -> None:
+    def __init__(self, encoder: str, shape: Shape, train: list, validation: list, tuned: bool, graphs: bool = False):
         self.encoder, self.shape, self.train, self.tuned = encoder, shape, train, tuned
+        self.compile_mode, self.multiple = ("reduce-overhead", 8) if graphs else ("default", None)
         self.validation = sorted(validation, key=lambda row: -len(row["input_ids"])) if tuned else validation
         words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[PAD]": 0}, "[PAD]"))
         self.tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="[PAD]")
@@ -32,7 +31,7 @@ class Peer:
     def trial(self, arch: str, params: dict, steps: int) -> dict[str, float]:
         stopwatch, expert = Stopwatch(steps), {}
         given = (self.encoder, self.shape.classes, params)
-        model = PlainCls(*given) if arch == "cls" else PlainMsdf(*given, two_grus=self.tuned and self.two_grus)
+        model = PlainCls(*given) if arch == "cls" else PlainMsdf(*given, two_grus=self.tuned)
         if self.tuned:
             torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape
             # The layers alone: the whole model would be compiled again for each trial's dropout and heads.

@@ -10,7 +10,7 @@ from torch.nn import functional
 from msdf.config.schema import TrainConfig
 from msdf.models.pretrained import load_weights, open_encoder
 from msdf.training.learner import Learner
-from msdf.training.optimizer import rate_factor
+from msdf.training.optimizer import clip_next_step, rate_factor
 from msdf.training.team import Team
 
 CPU = Team(torch.device("cpu"))
@@ -119,3 +119,15 @@ def test_bf16_is_close_to_float32(prepared):
     halves, singles = (without_dropout(*prepared({"train.precision": name})) for name in ("bf16", "auto"))
     assert halves.bf16 and not singles.bf16
     assert halves.update(BATCH, 0).item() == pytest.approx(singles.update(BATCH, 0).item(), abs=0.02)
+
+
+@pytest.mark.parametrize("limit", [0.01, 100])
+@pytest.mark.parametrize("fused", [True, None])
+def test_clipping_is_torchs_with_either_optimizer(fused, limit):
+    ours, theirs = (torch.nn.Parameter(torch.ones(5)) for _ in range(2))
+    ours.grad, theirs.grad = torch.arange(5.0), torch.arange(5.0)
+    optimizer = torch.optim.AdamW([ours], fused=fused)
+    clip_next_step(optimizer, [ours], limit)
+    optimizer.step()
+    torch.nn.utils.clip_grad_norm_(theirs, limit)
+    torch.testing.assert_close(optimizer.state[ours]["exp_avg"], 0.1 * theirs.grad)

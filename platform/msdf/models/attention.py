@@ -131,8 +131,6 @@ def attend(
     With `window`, a token sees only those that are fewer than `window` places away.
     """
     _, heads, size = query.shape
-    if flash_fits(layout.device, size):
-        return flash_attend(layout.spans, query, key, value, dropout, window)
     plan = layout.plan(_plan, heads, heads * size, window)
     rows = [x.reshape(-1, size) for x in (query, key, value)]
     if kernels.is_plain_cpu(query):
@@ -147,6 +145,8 @@ def attend(
 class SelfAttention(nn.Module):
     """torch's MultiheadAttention, with its initialisation, on packed tokens."""
 
+    flash = False  # where it fits
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -158,4 +158,6 @@ class SelfAttention(nn.Module):
 
     def forward(self, tokens: Tokens) -> Tensor:
         query, key, value = self.project(tokens.packed).unflatten(1, (3, self.heads, -1)).unbind(1)
+        if self.flash and flash_fits(query.device, query.shape[2]):
+            return self.out(flash_attend(tokens.layout.spans, query, key, value).flatten(1))
         return self.out(attend(tokens.layout, query, key, value).flatten(1))

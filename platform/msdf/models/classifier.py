@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from msdf.config.architectures import BUILT_IN, ScratchOptions
 from msdf.config.schema import ModelConfig
+from msdf.models.attention import SelfAttention
 from msdf.models.blueprint import Blueprint
 from msdf.models.encoder import Encoder, WordVectors
 from msdf.models.head import head_class
@@ -18,7 +19,7 @@ class Classifier(nn.Module):
     def __init__(self, blueprint: Blueprint, choice: ModelConfig, classes: int, packed: bool, seed: int = 0) -> None:
         super().__init__()
         options = choice.options
-        self.classes = classes
+        self.classes, self.packed = classes, packed
         self.encoder: Encoder | WordVectors = (
             WordVectors(blueprint, options.embedding_dim)
             if isinstance(options, ScratchOptions)
@@ -31,6 +32,8 @@ class Classifier(nn.Module):
         for module in self.head.modules():
             if isinstance(module, Bidirectional):
                 module.graphed = packed and choice.arch in BUILT_IN
+            elif isinstance(module, SelfAttention):
+                module.flash = packed
 
     @property
     def device(self) -> torch.device:
@@ -43,5 +46,5 @@ class Classifier(nn.Module):
 
 
 def packs_by_default(device: torch.device) -> bool:
-    """Packing is measured on CPUs only."""
+    """The GPU's fast path has not run on one yet."""
     return device.type == "cpu"

@@ -12,7 +12,7 @@ from msdf.models.token_arrays import TokenArrays
 
 def _batch_tokens(model: Classifier) -> int:
     """A CPU is fastest while a layer's activations fit its cache; a GPU wants far more."""
-    return max(2**20 // model.encoder.width, 2048) if model.device.type == "cpu" else 32768
+    return max(2**20 // model.encoder.width, 2048) if model.device.type == "cpu" else 16384
 
 
 def _batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:

@@ -12,9 +12,8 @@ T = TypeVar("T")
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """From pinned memory, so that the host does not wait for a GPU's earlier work."""
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    """The host need not wait for a GPU's earlier work."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 class Spans(NamedTuple):

@@ -16,7 +16,7 @@ from msdf.models.graphs import release_memory
 from msdf.models.inference import probabilities
 from msdf.models.layout import upload
 from msdf.training.inputs import Inputs
-from msdf.training.optimizer import make_optimizer, rate_factor
+from msdf.training.optimizer import clip_next_step, make_optimizer, rate_factor
 from msdf.training.sampling import class_weights, training_rows
 from msdf.training.team import Team
 
@@ -47,17 +47,15 @@ class Learner:
         weights = class_weights(inputs.labels["train"][self.rows], len(inputs.classes))
         self.class_weights = torch.tensor(weights, dtype=torch.float32, device=team.device)
         native_bf16 = team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape, and batches have many
+        if packed and team.device.type == "cuda":
+            torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape, and batches have many
         self.bf16 = config.precision == "bf16" or (config.precision == "auto" and native_bf16)
 
     def update(self, batch: np.ndarray, step: int) -> Tensor:
         """One optimizer step on the whole team's batch. Returns its mean loss, still on the device."""
         loss = self.gradients(batch, step)
         if self.config.clip:
-            # Fused AdamW divides by this as it reads the gradients, which spares clipping a pass over them.
-            gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-            norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-            self.optimizer.grad_scale = ((norm + 1e-6) / self.config.clip).clamp(min=1)  # type: ignore[attr-defined]
+            clip_next_step(self.optimizer, self.parameters, self.config.clip)
         factor = rate_factor(step, self.steps, self.config)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * factor

@@ -26,8 +26,16 @@ def make_optimizer(model: Classifier, config: TrainConfig) -> torch.optim.AdamW:
             groups.setdefault((rate, config.weight_decay if decays else 0.0), []).append(parameter)
     return torch.optim.AdamW(
         [{"params": group, "peak_lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
-        fused=True,
+        fused=model.device.type == "cpu" or model.packed or None,
     )
+
+
+def clip_next_step(optimizer: torch.optim.AdamW, parameters: list[torch.Tensor], limit: float) -> None:
+    norm = torch.nn.utils.get_total_norm([each.grad for each in parameters if each.grad is not None], foreach=True)
+    if optimizer.defaults["fused"]:  # divides by this as it reads the gradients, which spares a pass over them
+        optimizer.grad_scale = ((norm + 1e-6) / limit).clamp(min=1)  # type: ignore[attr-defined]
+    else:
+        torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm, foreach=True)
 
 
 def rate_factor(step: int, steps: int, config: TrainConfig) -> float:
