@@ -1,6 +1,7 @@
 """Runs a planned study to its end, or until it is told to stop. The same call on the same folder goes on with it."""
 
 import errno
+import gc
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -103,8 +104,11 @@ class _Run:
         try:
             if self.backup:
                 self.backup.start()
-            with ExitStack() as cluster:
+            with ExitStack() as until_shut_down, ExitStack() as cluster:
                 floor = self._run_trials(stop, cluster)
+                if gc.isenabled():  # a thread that frees one of Ray's handles while Ray shuts down ends the process
+                    gc.disable()
+                    until_shut_down.callback(gc.enable)
                 ending = _in_background(lambda: self._conclude(floor, stop))  # while Ray shuts down
             return ending.result()
         except BaseException:
