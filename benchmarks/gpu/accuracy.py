@@ -44,7 +44,7 @@ def main() -> None:
     inputs, scores = make_inputs(arguments.encoder, max(row["label"] for row in rows) + 1, splits), []
     for seed in range(arguments.seeds):
         job, listener = (
-            Job(model={"dropout": 0.3, "num_heads": 2}, train=TRAIN | {"seed": seed, "packed": True}),
+            Job(model={"dropout": 0.3, "num_heads": 2}, train=TRAIN | {"seed": seed}),
             LastEpoch(),
         )
         TrialRun(Order(seed, job), inputs, Team(DEVICE), listener).run()

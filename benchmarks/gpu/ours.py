@@ -44,7 +44,6 @@ class Ours:
             "train.batch_size": BATCH,
             "train.epochs": 1,
             "train.seed": 0,
-            "train.packed": True,
         }
         job = Job(**nest(own | fixed | {"model.dropout": params["model.dropout"]}))
         return Learner(job, self.inputs, Team(DEVICE))

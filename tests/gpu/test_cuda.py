@@ -43,7 +43,7 @@ def still(inputs):
 
 
 def job_with(settings=None):
-    defaults = {f"train.{key}": value for key, value in TRAIN.items()} | {"model.dropout": 0.0, "train.packed": True}
+    defaults = {f"train.{key}": value for key, value in TRAIN.items()} | {"model.dropout": 0.0}
     return Job(**nest(defaults | (settings or {})))
 
 
@@ -100,7 +100,9 @@ def test_settings_take_effect_in_graphs_that_an_earlier_trial_left(inputs, setti
     assert_agree(still(inputs), settings)
 
 
-@pytest.mark.parametrize("fast_only", [{"train.micro_batch_size": 5}, {"train.precision": "float32"}], ids=str)
+@pytest.mark.parametrize(
+    "fast_only", [{"train.micro_batch_size": 5}, PLAIN | {"train.packed": True}, {"train.packed": False}], ids=str
+)
 def test_other_ways_to_the_same_gradient(inputs, fast_only):
     assert_agree(still(inputs), {}, fast_only)
 

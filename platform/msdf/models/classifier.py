@@ -43,8 +43,3 @@ class Classifier(nn.Module):
         """Logits for texts whose ids are laid end to end."""
         layout = Layout(lengths, self.device)
         return self.head(self.encoder(layout.tensor(ids), layout, self.head.first_token_only)).float()
-
-
-def packs_by_default(device: torch.device) -> bool:
-    """The GPU's fast path has not run on one yet."""
-    return device.type == "cpu"

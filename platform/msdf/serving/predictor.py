@@ -17,7 +17,7 @@ from msdf.config.schema import ModelConfig
 from msdf.data.cells import clean_text, string_array
 from msdf.errors import UserError
 from msdf.models.blueprint import Blueprint
-from msdf.models.classifier import Classifier, packs_by_default
+from msdf.models.classifier import Classifier
 from msdf.models.inference import probabilities
 from msdf.models.token_arrays import tokenize
 from msdf.serving import saved
@@ -61,7 +61,7 @@ class Predictor:
             self.max_length = int(card.job["train"]["max_length"])
             choice = _choice(folder, card, trust_code)
             blueprint = Blueprint(card.encoder_config, card.vocabulary_size)
-            self.model = Classifier(blueprint, choice, len(card.labels), packs_by_default(device))
+            self.model = Classifier(blueprint, choice, len(card.labels), packed=device.type == "cpu")
         with saved.reading(folder, saved.TOKENIZER) as file:
             self.tokenizer = Tokenizer.from_file(str(file))
         with saved.reading(folder, saved.WEIGHTS) as file:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from msdf.config.schema import Job
-from msdf.models.classifier import Classifier, packs_by_default
+from msdf.models.classifier import Classifier
 from msdf.models.graphs import release_memory
 from msdf.models.inference import probabilities
 from msdf.models.layout import upload
@@ -40,16 +40,17 @@ class Learner:
         self.micro_batch_size = min(config.micro_batch_size or config.batch_size, config.batch_size)
         self.batch_tokens = config.micro_batch_size and config.micro_batch_size * self.max_length
 
-        packed = packs_by_default(team.device) if config.packed is None else config.packed
+        native_bf16 = team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.bf16 = config.precision == "bf16" or (config.precision == "auto" and native_bf16)
+        # On a GPU in float32 there are no graphs, and packing has not been timed.
+        packed = (team.device.type == "cpu" or (self.bf16 and native_bf16)) if config.packed is None else config.packed
         self.model = Classifier(inputs.blueprint, job.model, len(inputs.classes), packed, config.seed).to(team.device)
         self.optimizer = make_optimizer(self.model, config)
         self.parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         weights = class_weights(inputs.labels["train"][self.rows], len(inputs.classes))
         self.class_weights = torch.tensor(weights, dtype=torch.float32, device=team.device)
-        native_bf16 = team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         if packed and team.device.type == "cuda":
             torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape, and batches have many
-        self.bf16 = config.precision == "bf16" or (config.precision == "auto" and native_bf16)
 
     def update(self, batch: np.ndarray, step: int) -> Tensor:
         """One optimizer step on the whole team's batch. Returns its mean loss, still on the device."""
