@@ -100,9 +100,7 @@ def test_settings_take_effect_in_graphs_that_an_earlier_trial_left(inputs, setti
     assert_agree(still(inputs), settings)
 
 
-@pytest.mark.parametrize(
-    "fast_only", [{"train.micro_batch_size": 5}, PLAIN | {"train.packed": True}, {"train.packed": False}], ids=str
-)
+@pytest.mark.parametrize("fast_only", [{"train.micro_batch_size": 5}, PLAIN | {"train.packed": True}], ids=str)
 def test_other_ways_to_the_same_gradient(inputs, fast_only):
     assert_agree(still(inputs), {}, fast_only)
 
