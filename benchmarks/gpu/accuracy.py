@@ -43,10 +43,7 @@ def main() -> None:
     splits = {"train": rows[:count], "validation": rows[count:]}
     inputs, scores = make_inputs(arguments.encoder, max(row["label"] for row in rows) + 1, splits), []
     for seed in range(arguments.seeds):
-        job, listener = (
-            Job(model={"dropout": 0.3, "num_heads": 2}, train=TRAIN | {"seed": seed}),
-            LastEpoch(),
-        )
+        job, listener = Job(model={"dropout": 0.3, "num_heads": 2}, train=TRAIN | {"seed": seed}), LastEpoch()
         TrialRun(Order(seed, job), inputs, Team(DEVICE), listener).run()
         scores.append(100 * listener.accuracy)
     print(f"{DEVICE.type}: {np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f}, from {np.round(scores, 2)}")

@@ -39,34 +39,30 @@ def product_rate() -> float:
     return 2 * side**3 / min(times)
 
 
-def play(name: str, scratch: Path, arguments: argparse.Namespace) -> tuple[float, dict]:
-    """The seconds that a new process takes for its first trials, and then each case's figures."""
+def play(name: str, scratch: Path, arguments: argparse.Namespace) -> dict:
+    """Each case's figures. The first case's warm-up is the run of trials from a cold start."""
     os.environ |= {"TORCHINDUCTOR_CACHE_DIR": str(scratch / name), "TRITON_CACHE_DIR": str(scratch / name)}
     multiprocessing.set_start_method("fork", force=True)  # Linux's default, which the peers' data loaders count on
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(min(torch.get_num_threads(), 4))
-    steps, total, figures = arguments.steps, 0.0, {}
+    steps, figures = arguments.steps, {}
     for data in arguments.shapes:
         shape = SHAPES[data]
         rows = shape.rows(BATCH * steps, 0), shape.rows(20 * steps, 1)
         player = PLAYERS[name](shape.save_encoder(scratch, arguments.size), shape, *rows)
         for arch in ("msdf", "cls"):
             torch.cuda.empty_cache()
-            first_trials = 0 if figures else arguments.trials
-            for trial in range(first_trials):
-                total += player.trial(arch, params_of(trial, shape), steps // 2)["seconds"]
+            count, seconds = 1 if figures else arguments.trials, 0.0
+            for trial in range(count):
+                seconds += player.trial(arch, params_of(trial, shape), steps // 2)["seconds"]
                 gc.collect()
-            if not first_trials:
-                player.trial(arch, params_of(0, shape), steps // 2)
-                gc.collect()
-            figures[data, arch] = player.trial(arch, params_of(100, shape), steps)
+            if not figures:
+                print(f"{name}: {count} trials of {steps // 2} steps from a cold start took {seconds:.1f} s")
+            figures[data, arch] = found = player.trial(arch, params_of(100, shape), steps)
             gc.collect()
-            print(
-                name, data, arch, {key: float(f"{each:.4g}") for key, each in figures[data, arch].items()}, flush=True
-            )
-    print(f"{name}: {arguments.trials} trials of {steps // 2} steps from a cold start took {total:.1f} s", flush=True)
-    return total, figures
+            print(name, data, arch, {key: float(f"{each:.4g}") for key, each in found.items()}, flush=True)
+    return figures
 
 
 def main() -> None:
@@ -80,7 +76,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.players:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                results[name] = process.submit(play, name, Path(scratch), arguments).result()[1]
+                results[name] = process.submit(play, name, Path(scratch), arguments).result()
     rate, card = product_rate(), torch.cuda.get_device_name() if DEVICE.type == "cuda" else "CPU"
     print(f"\n{card}, torch {torch.__version__}: {rate / 1e12:.1f} TFLOP/s in a large bf16 product")
     for case, ours in results.pop("msdf", {}).items():

@@ -22,10 +22,8 @@ def make_inputs(encoder: str, classes: int, splits: dict[str, list[dict]]) -> In
         )
         for name, rows in splits.items()
     }
-    model, used = (
-        transformers.AutoModel.from_pretrained(encoder),
-        np.unique(np.hstack([t.ids for t in tokens.values()])),
-    )
+    model = transformers.AutoModel.from_pretrained(encoder)
+    used = np.unique(np.hstack([each.ids for each in tokens.values()]))
     weights = {name: value.numpy() for name, value in model.state_dict().items()}
     weights[embedding_key(model)] = weights[embedding_key(model)][used]
     labels = {name: np.array([row["label"] for row in rows]) for name, rows in splits.items()}

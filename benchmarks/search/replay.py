@@ -19,9 +19,10 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
+from benchmarks.search.task import EPOCHS, TRIALS
 from msdf.study.policy import Policy
 
-EPOCHS, TRIALS, SLOTS, EVALUATION_COST = 3, 24, 2, 0.15
+SLOTS, EVALUATION_COST = 2, 0.15
 EPOCH_ENDS = (33, 66, 100)
 SWEEP = [
     Policy((), 100, 5),
@@ -151,7 +152,6 @@ def main() -> None:
     parser.add_argument("--replays", type=int, default=100)
     parser.add_argument("--sweep", action="store_true", help="also the policies that the default was chosen from")
     arguments = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
     never = optuna.pruners.NopPruner()
     players = {
         "msdf": from_policy(Policy()),
