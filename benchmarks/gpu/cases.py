@@ -38,6 +38,7 @@ class Shape:
     def save_encoder(self, scratch: Path, size: str) -> str:
         if not (folder := scratch / f"{size}-{self.vocabulary}").exists():
             config = transformers.BertConfig(vocab_size=self.vocabulary, **SIZES[size])
+            torch.manual_seed(0)
             transformers.BertModel(config, add_pooling_layer=False).save_pretrained(folder)
         return str(folder)
 

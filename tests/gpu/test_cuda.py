@@ -1,12 +1,12 @@
 """The GPU's fast path against the plain float32 model. Needs only what `models` and `training` need."""
 
-import dataclasses
 import gc
 
 import numpy as np
 import pytest
 import torch
 
+from benchmarks.gpu.agreement import PLAIN, distance, gradient, still
 from benchmarks.gpu.ours import make_inputs
 from msdf.config.architectures import BUILT_IN
 from msdf.config.schema import Job, nest
@@ -26,7 +26,6 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 GPU = Team(torch.device("cuda"))
 BATCHES = np.arange(96).reshape(6, 16)
 TRAIN = {"lr": 1e-3, "head_lr": 1e-3, "fusion_lr": 1e-3, "epochs": 2, "max_length": 200, "batch_size": 16, "seed": 0}
-PLAIN = {"train.packed": False, "train.precision": "float32"}
 
 
 def inputs_for(folder, count=96, longest=200):
@@ -36,25 +35,9 @@ def inputs_for(folder, count=96, longest=200):
     return make_inputs(folder, 3, {"train": rows, "validation": rows})
 
 
-def still(inputs):
-    """Without the encoder's dropout."""
-    config = {key: 0.0 if "dropout" in key and value else value for key, value in inputs.blueprint.config.items()}
-    return dataclasses.replace(inputs, blueprint=dataclasses.replace(inputs.blueprint, config=config))
-
-
 def job_with(settings=None):
     defaults = {f"train.{key}": value for key, value in TRAIN.items()} | {"model.dropout": 0.0}
     return Job(**nest(defaults | (settings or {})))
-
-
-def gradient(learner, batch, step=0):
-    learner.gradients(batch, step)
-    return [parameter.grad.clone() for parameter in learner.parameters]
-
-
-def distance(ours, theirs):
-    ours, theirs = (torch.cat([torch.as_tensor(each).flatten().cpu() for each in side]) for side in (ours, theirs))
-    return ((ours - theirs).norm() / theirs.norm()).item()
 
 
 def assert_agree(inputs, settings, fast_only=None):
