@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
@@ -7,6 +5,7 @@ import transformers
 from sklearn.utils.class_weight import compute_class_weight
 from torch.nn import functional
 
+from benchmarks.gpu.agreement import gradient, still
 from msdf.config.schema import TrainConfig
 from msdf.models.pretrained import load_weights, open_encoder
 from msdf.training.learner import Learner
@@ -17,21 +16,14 @@ CPU = Team(torch.device("cpu"))
 BATCH = np.arange(13)
 
 
-def without_dropout(job, inputs, team=CPU):
-    config = inputs.blueprint.config | {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-    inputs = dataclasses.replace(inputs, blueprint=dataclasses.replace(inputs.blueprint, config=config))
-    return Learner(job.model_copy(update={"model": job.model.model_copy(update={"dropout": 0.0})}), inputs, team)
-
-
-def gradients(learner):
-    learner.gradients(BATCH, 0)
-    return [parameter.grad for parameter in learner.parameters]
+def without_dropout(job, inputs):
+    return Learner(job.model_copy(update={"model": job.model.model_copy(update={"dropout": 0.0})}), still(inputs), CPU)
 
 
 @pytest.mark.parametrize("change", [{"train.micro_batch_size": 4}, {"train.packed": False}], ids=str)
 def test_the_gradient_is_the_whole_batchs(prepared, change):
     whole, other = without_dropout(*prepared()), without_dropout(*prepared(change))
-    torch.testing.assert_close(gradients(other), gradients(whole), atol=1e-6, rtol=1e-3)
+    torch.testing.assert_close(gradient(other, BATCH), gradient(whole, BATCH), atol=1e-6, rtol=1e-3)
 
 
 def test_steps_match_a_plain_loop_over_the_whole_vocabulary(prepared):
@@ -108,11 +100,11 @@ def test_short_of_memory_it_halves_the_micro_batch_and_keeps_the_gradient(prepar
         return learner
 
     cramped = holding(3)
-    torch.testing.assert_close(gradients(cramped), gradients(holding(99)), atol=1e-6, rtol=1e-3)
+    torch.testing.assert_close(gradient(cramped, BATCH), gradient(holding(99), BATCH), atol=1e-6, rtol=1e-3)
     assert cramped.micro_batch_size == 2
     np.testing.assert_allclose(holding(3).predict("validation")[0], holding(999).predict("validation")[0], atol=1e-5)
     with pytest.raises(RuntimeError, match="allocate"):
-        gradients(holding(0))
+        gradient(holding(0), BATCH)
 
 
 def test_bf16_is_close_to_float32(prepared):
