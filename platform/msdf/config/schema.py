@@ -44,6 +44,8 @@ class DataConfig(Section):
     text: Columns | None = None
     label: str | None = None
     group: str | None = None
+    split: str | None = None
+    task: Literal["classification"] | None = None
     header: bool | None = None
     separator: str | None = None
     quoting: Literal["double", "backslash", "none"] | None = None
@@ -54,6 +56,7 @@ class DataConfig(Section):
     test_share: float = Field(0.1, ge=0, lt=1)
     max_rows: PositiveInt | None = None
     drop_overlap: bool = True
+    same_text: Literal["loose", "exact"] = "loose"
 
 
 class ModelConfig(Section):

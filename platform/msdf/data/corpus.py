@@ -37,6 +37,8 @@ class Corpus:
     test: Split | None
     report: DataReport
     fingerprint: str  # of the labels and of every split's rows, in order
+    # With several text columns: for a sample of the training rows that fill the last one, the text before it.
+    before_last_column: list[str] = field(default_factory=list)
 
     @property
     def splits(self) -> dict[str, Split]:
