@@ -13,8 +13,8 @@ from itertools import product
 
 import numpy as np
 
-from msdf.analysis.comparison import compare, direction, margin_of_error
-from msdf.analysis.influence import measure
+from msdf.analysis.comparison import IMAGINED_ROWS, compare, direction, margin_of_error
+from msdf.analysis.influence import measure, row_variance
 
 ROWS, CLASSES, CONTESTED, RIGHT_ELSEWHERE = 7_600, 4, 0.06, 0.92
 
@@ -60,7 +60,8 @@ def from_counts(case: Case, studies: int, seed: int = 0) -> float:
     deltas = seed_deltas.mean(-1)
     flipped = np.abs(flips).sum(-1) / case.seeds**2  # a row that one seed flips moves the mean over seeds by 1/seeds
     row_squares = won + lost + flipped[:, 1:] + flipped[:, :1] - ROWS * deltas**2
-    return case.rate(direction(deltas, margin_of_error(seed_deltas, row_squares, ROWS, case.comparisons)))
+    variance = row_variance(row_squares + IMAGINED_ROWS, ROWS)
+    return case.rate(direction(deltas, margin_of_error(seed_deltas, variance, case.comparisons)))
 
 
 def from_rows(case: Case, studies: int, metric: str, seed: int = 0) -> float:

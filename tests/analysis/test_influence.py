@@ -38,3 +38,12 @@ def test_it_is_the_jackknife_even_where_a_class_has_one_row_or_none(metric):
     labels, predicted = np.array([0, 0, 0, 1, 1, 2, 4]), np.eye(6)[[0, 0, 1, 1, 3, 2, 0]]
     left_out = np.array([score(np.delete(labels, row), np.delete(predicted, row, 0))[metric] for row in range(7)])
     assert measure(labels, predicted, metric).influence == pytest.approx(6 * (left_out.mean() - left_out))
+
+
+def test_auc_is_the_jackknife_even_with_ties():
+    random = np.random.default_rng(0)
+    labels, votes = np.repeat([0, 1, 3], [9, 4, 2]), random.multinomial(4, [0.25] * 4, 15) / 4
+    left_out = np.array([score(np.delete(labels, row), np.delete(votes, row, 0))["auc"] for row in range(15)])
+    measured = measure(labels, votes, "auc")
+    assert measured.value == pytest.approx(score(labels, votes)["auc"])
+    assert measured.influence == pytest.approx(14 * (left_out.mean() - left_out))

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import hypot
+from statistics import fmean
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -10,10 +12,18 @@ from msdf.analysis.influence import Measurement, row_variance
 from msdf.metrics import merit
 
 FALSE_CLAIM_RATE = 0.05  # for a whole study, shared among its comparisons
-# One imagined row in favour of each side. Without them, models that differ on few rows or none would get
-# an interval of next to no width.
-IMAGINED_ROWS = 2
+# Imagined rows, half in favour of each side and as telling as a row can be. Without them, models that differ on few
+# rows of a class, or on none, would get an interval of next to no width. With four, verdicts on a few rows are close
+# to the exact sign test's.
+IMAGINED_ROWS = 4
+# Where rows are graded, not right or wrong, the most telling row is worth several ordinary mistakes.
+GRADED_METRICS, IMAGINED_GRADED_ROWS = ("auc", "loss"), 2
+# How far the two sides may differ on classes that have no score in the sample, as standard deviations: on any one
+# of them by its whole range, and on all of them together by about 0.3.
+UNSCORED_EACH, UNSCORED_TOGETHER = 0.5, 0.15
 VERDICTS = {1: "better", 0: "unclear", -1: "worse"}
+
+Pairs = list[tuple[Measurement, Measurement]]  # the reference's run and the variant's, on each seed
 
 
 @dataclass(frozen=True)
@@ -35,14 +45,32 @@ def compare(
     delta = float(seed_deltas.mean())
     if len(seeds) == 1:
         return Comparison(paired=1, delta=delta)
-    row_deltas = np.mean([variant[seed].influence - reference[seed].influence for seed in seeds], axis=0)
-    margin = float(margin_of_error(seed_deltas, np.square(row_deltas).sum(), len(row_deltas), comparisons))
+    pairs = [(reference[seed], variant[seed]) for seed in seeds]
+    margin = float(margin_of_error(seed_deltas, _variance_over_rows(pairs, metric), comparisons)) + _bias(pairs, delta)
     return Comparison(len(seeds), delta, margin, VERDICTS[int(direction(merit(metric, delta), margin))])
 
 
-def margin_of_error(
-    seed_deltas: np.ndarray, row_squares: float | np.ndarray, rows: int, comparisons: int
-) -> np.ndarray:
+def _variance_over_rows(pairs: Pairs, metric: str) -> float:
+    """SE_rows squared: what the rows show, and what they could hide."""
+    row_deltas = np.mean([second.influence - first.influence for first, second in pairs], axis=0)
+    blind = [run.blind for pair in pairs for run in pair]
+    step = fmean(spots.fall + spots.rise for spots in blind)
+    imagined = (IMAGINED_GRADED_ROWS if metric in GRADED_METRICS else IMAGINED_ROWS) * step**2
+    unscored = fmean(
+        (UNSCORED_EACH * hypot(*spots.unscored)) ** 2 + (UNSCORED_TOGETHER * sum(spots.unscored)) ** 2
+        for spots in blind
+    )
+    return float(row_variance(np.square(row_deltas).sum(), len(row_deltas))) + imagined + float(unscored)
+
+
+def _bias(pairs: Pairs, delta: float) -> float:
+    """How far the difference moves when both sides are read at their lowest, or both at their highest."""
+    lows = fmean(second.blind.low - first.blind.low for first, second in pairs)
+    highs = fmean(second.blind.high - first.blind.high for first, second in pairs)
+    return max(abs(lows - delta), abs(highs - delta))
+
+
+def margin_of_error(seed_deltas: np.ndarray, variance_over_rows: float | np.ndarray, comparisons: int) -> np.ndarray:
     """sqrt((t * SE_seeds)^2 + (z * SE_rows)^2) at Bonferroni's level. Seeds lie along the last axis.
 
     Each source of noise keeps its own quantile: pooling the degrees of freedom trusts three seeds too much
@@ -51,7 +79,7 @@ def margin_of_error(
     seeds = seed_deltas.shape[-1]
     level = 1 - FALSE_CLAIM_RATE / (2 * comparisons)
     from_seeds = stdtrit(seeds - 1, level) ** 2 * seed_deltas.var(-1, ddof=1) / seeds
-    from_rows = ndtri(level) ** 2 * row_variance(row_squares + IMAGINED_ROWS, rows)
+    from_rows = ndtri(level) ** 2 * variance_over_rows
     return np.sqrt(from_seeds + from_rows)
 
 

@@ -4,28 +4,44 @@ To first order every metric is a mean of one value per row. The spread of those 
 would move on another sample of rows, as a bootstrap does, but in one pass.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from msdf.metrics import auc, class_scores, row_losses
+from msdf.analysis import blind_spots
+from msdf.analysis.blind_spots import CHANCE_AUC, BlindSpots
+from msdf.analysis.tallies import Tally
+from msdf.metrics import row_losses
+
+_COLUMNS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
 class Measurement:
     value: float
     influence: np.ndarray  # one value per row, with mean 0
+    blind: BlindSpots
 
 
 def measure(labels: np.ndarray, probabilities: np.ndarray, metric: str) -> Measurement:
+    classes = probabilities.shape[1]
     if metric == "auc":
-        value, rows = auc(labels, probabilities), _auc_placements(labels, probabilities)
-    elif metric in ("accuracy", "loss"):
-        rows = row_losses(labels, probabilities) if metric == "loss" else probabilities.argmax(1) == labels
+        areas, sizes, rows = _auc_placements(labels, probabilities)
+        value, blind = float(areas.mean()), blind_spots.of_auc(areas, sizes, classes)
+    elif metric == "loss":
+        rows = row_losses(labels, probabilities)
+        value, blind = float(rows.mean()), blind_spots.of_loss(rows, probabilities)
+    elif metric in ("accuracy", "weighted_recall"):  # two names for one score
+        rows = probabilities.argmax(1) == labels
         value = float(rows.mean())
+        blind = blind_spots.of_accuracy(value, len(labels))
     else:
-        value, rows = _jackknife(labels, probabilities.argmax(1), probabilities.shape[1], metric)
-    return Measurement(value, rows - rows.mean())
+        predicted = probabilities.argmax(1)
+        tally = Tally.of(labels, predicted, classes)
+        value, rows = _jackknife(labels, predicted, tally, metric)
+        blind = blind_spots.of_class_mean(tally, metric)
+    return Measurement(value, rows - rows.mean(), blind)
 
 
 def row_variance(squares: float | np.ndarray, rows: int) -> float | np.ndarray:
@@ -33,43 +49,54 @@ def row_variance(squares: float | np.ndarray, rows: int) -> float | np.ndarray:
     return squares / (rows * max(rows - 1, 1))
 
 
-def _jackknife(labels: np.ndarray, predicted: np.ndarray, classes: int, metric: str) -> tuple[float, np.ndarray]:
+def _jackknife(labels: np.ndarray, predicted: np.ndarray, tally: Tally, metric: str) -> tuple[float, np.ndarray]:
     """A macro or weighted score, and the scaled effect of leaving out each row. One row touches two classes at most."""
-    right = labels == predicted
-    hits, misses, false_claims = (
-        np.bincount(rows, minlength=classes) for rows in (labels[right], labels[~right], predicted[~right])
-    )
-    terms = _terms(hits, misses, false_claims, metric)
-    without_hit = _terms(hits - 1, misses, false_claims, metric) - terms
-    without_miss = _terms(hits, misses - 1, false_claims, metric) - terms
-    without_claim = _terms(hits, misses, false_claims - 1, metric) - terms
+    terms = tally.terms(metric)
+    without_hit = tally.plus(hits=-1).terms(metric) - terms
+    without_miss = tally.plus(misses=-1).terms(metric) - terms
+    without_claim = tally.plus(false_claims=-1).terms(metric) - terms
 
     total = terms.sum(1, keepdims=True)
     without_mistake = without_miss.take(labels, 1) + without_claim.take(predicted, 1)
-    weighted_sum, weight = total + np.where(right, without_hit.take(labels, 1), without_mistake)
+    weighted_sum, weight = total + np.where(labels == predicted, without_hit.take(labels, 1), without_mistake)
     return float(total[0, 0] / total[1, 0]), -(len(labels) - 1) * weighted_sum / np.maximum(weight, 1)
 
 
-def _terms(hits: np.ndarray, misses: np.ndarray, false_claims: np.ndarray, metric: str) -> np.ndarray:
-    """What each class adds to the numerator and to the denominator of the mean over classes."""
-    average, kind = metric.split("_")
-    # A spare last class takes the other side of every mistake, so that each class's counts can change alone.
-    confusion = np.diag(np.append(hits, 0))
-    confusion[:-1, -1], confusion[-1, :-1] = misses, false_claims
-    weights = hits + misses if average == "weighted" else hits + misses + false_claims > 0
-    return np.stack([class_scores(confusion)[kind][:-1] * weights, weights])
+def _auc_placements(labels: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The area and the size of each class that is present, and the rows' influence on the mean area.
 
-
-def _auc_placements(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """DeLong's values: the share of the other side that each row is ranked rightly against, averaged over classes."""
-    influence = np.zeros(len(labels))
-    present = np.unique(labels)
+    A row's placement, as DeLong calls it, is the share of the other side that it is ranked rightly against.
+    """
+    rows, influence = len(labels), np.zeros(len(labels))
+    present, sizes = np.unique(labels, return_counts=True)
     if len(present) < 2:
-        return influence
-    for label in present:
-        inside, scores = labels == label, probabilities[:, label].astype(np.float64)
-        for side, signed in ((inside, scores), (~inside, -scores)):
-            own, others = signed[side], np.sort(signed[~side])
-            beaten = (np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")) / (2 * len(others))
-            influence[side] += (beaten - beaten.mean()) * len(labels) / len(own)
-    return influence / len(present)
+        return np.array([CHANCE_AUC]), sizes, influence
+    members = np.split(np.argsort(labels, kind="stable"), sizes.cumsum()[:-1])
+    areas = np.zeros(len(present))
+    for index, (inside, scores) in enumerate(zip(members, _columns(probabilities, present), strict=True)):
+        size, others = len(inside), rows - len(inside)
+        inside = inside[scores[inside].argsort()]
+        ranked = scores[inside]
+        # Only the rows that reach the class's lowest score outrank any of it, and under a good model they are few.
+        reaching = scores >= ranked[0]
+        reaching[inside] = False
+        rivals = np.flatnonzero(reaching)
+        rivals = rivals[scores[rivals].argsort()]
+        against = scores[rivals]
+        below, up_to = against.searchsorted(ranked, "left"), against.searchsorted(ranked, "right")
+        placements = 1 - (len(rivals) - (below + up_to) / 2) / others
+        outranked = np.bincount(np.concatenate([below, up_to]), minlength=len(rivals) + 1).cumsum()[:-1] / (2 * size)
+        areas[index] = area = placements.mean()
+        # Every other row is 1 - area above the mean placement, less what it outranks. A shift of all rows is free.
+        influence[rivals] -= outranked / max(others - 1, 1)
+        influence[inside] += (placements - area) / max(size - 1, 1) - (1 - area) / max(others - 1, 1)
+    # Without its only row a class leaves the mean, as in the jackknife.
+    for index in np.flatnonzero(sizes == 1):
+        influence[members[index]] += areas[index] - areas.mean()
+    return areas, sizes, influence * (rows - 1) / len(present)
+
+
+def _columns(matrix: np.ndarray, wanted: np.ndarray) -> Iterator[np.ndarray]:
+    """Contiguous columns. Read one at a time, a wide matrix would cost a cache miss for every cell."""
+    for start in range(0, len(wanted), _COLUMNS_AT_ONCE):
+        yield from np.ascontiguousarray(matrix.take(wanted[start : start + _COLUMNS_AT_ONCE], 1).T)

@@ -1,31 +1,38 @@
 """How far one model's score could move on another sample of rows."""
 
-import math
-from statistics import NormalDist
-
 import numpy as np
+from scipy.special import betaincinv, gammaincinv
 
 from msdf.analysis.influence import measure, row_variance
 
-Z_95 = NormalDist().inv_cdf(0.975)
+TAIL = 0.025
 
 
 def score_interval(labels: np.ndarray, probabilities: np.ndarray, metric: str) -> tuple[float, float]:
-    """The 95% interval of the score. It covers the sampling of rows, not the luck of the seed."""
+    """The 95% interval of the score. It covers the sampling of rows, not the luck of the seed.
+
+    Each end imagines one more row, the one that would pull the score furthest its way. For a plain share of rows
+    that is Clopper and Pearson's construction, and for a weighted count it is Fay and Feuer's.
+    """
     measured = measure(labels, probabilities, metric)
-    value, rows = measured.value, len(labels)
-    variance = float(row_variance(np.square(measured.influence).sum(), rows))
-    if metric == "loss":
-        # Losses are positive with a long tail, so the interval is symmetric in their logarithm.
-        stretch = math.exp(Z_95 * math.sqrt(variance) / value) if value > 0 else 1.0
-        return value / stretch, value * stretch
-    # The score is treated as a share of as many rows as would give its variance. A perfect score has none.
-    varies = variance > 1e-20 and 0 < value < 1
-    return _wilson(value, value * (1 - value) / variance if varies else rows)
+    blind = measured.blind
+    variance = float(row_variance(np.square(measured.influence).sum(), len(labels)))
+    quantile = _gamma_quantile if metric == "loss" else _beta_quantile
+    low = quantile(blind.low - blind.fall, variance + blind.fall**2, TAIL)
+    high = quantile(blind.high + blind.rise, variance + blind.rise**2, 1 - TAIL)
+    return min(low, measured.value), max(high, measured.value)
 
 
-def _wilson(share: float, rows: float) -> tuple[float, float]:
-    pull = Z_95**2 / rows
-    centre = (share + pull / 2) / (1 + pull)
-    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return max(0.0, min(share, centre - half)), min(1.0, max(share, centre + half))
+def _beta_quantile(mean: float, variance: float, level: float) -> float:
+    """For a score between 0 and 1, taken as a share of as many rows as would give its variance."""
+    if variance <= 0 or not 0 < mean < 1:
+        return min(max(mean, 0.0), 1.0)
+    rows = mean * (1 - mean) / variance
+    return float(betaincinv(mean * rows, (1 - mean) * rows, level))
+
+
+def _gamma_quantile(mean: float, variance: float, level: float) -> float:
+    """For a score that is positive with a long tail."""
+    if variance <= 0 or mean <= 0:
+        return max(mean, 0.0)
+    return float(gammaincinv(mean**2 / variance, level) * variance / mean)
