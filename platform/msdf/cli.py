@@ -123,7 +123,7 @@ def predict(
     with_text: Annotated[bool, typer.Option("--with-text", help="Add the text that was classified.")] = False,
     trust_code: TrustCode = False,
 ) -> None:
-    """Print CSV with a label and a confidence for each row."""
+    """Print CSV with a label and a confidence for each row, or for each text file of a folder."""
     from msdf.api import reading_config
 
     file, settings = _file_and_settings(arguments)
@@ -131,7 +131,8 @@ def predict(
     from msdf.serving.tables import file_texts, write_predictions
 
     sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
-    write_predictions(predictor, file_texts(predictor, file, config), sys.stdout, probabilities, with_text)
+    texts, files = file_texts(predictor, file, config)
+    write_predictions(predictor, texts, sys.stdout, probabilities, with_text, files)
 
 
 @app.command()

@@ -56,6 +56,26 @@ def test_order_and_count_hold_across_windows(trained, model):
     np.testing.assert_allclose(np.array(cells(result, "confidence"), float), expected, atol=1e-5)
 
 
+def test_a_folder_of_documents_gives_one_prediction_a_file(trained, model, tmp_path):
+    letters = {"=a.txt": "apple\n\npear, plum", "empty.txt": "", "old/b.TXT": "saw\ndrill", "test.txt": "fog\nrain"}
+    for (name, text), encoding in zip(letters.items(), ["utf-8-sig", "ascii", "utf-16", "utf-8"], strict=True):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text, encoding, newline="\r\n")
+    (tmp_path / "scan.pdf").write_bytes(b"%PDF")
+    result, labels = command("predict", trained.folder, tmp_path, "--with-text"), model.predict(letters.values())
+    assert (cells(result, "text"), cells(result, "label")) == (list(letters.values()), labels)
+    assert cells(result, "file") == ["'=a.txt", "empty.txt", "old/b.TXT", "test.txt"]
+    assert "'scan.pdf'" in result.err
+    rows = msdf.predict(trained.folder, tmp_path)
+    assert [(row["file"], row["label"]) for row in rows] == list(zip(letters, labels, strict=True))
+
+
+def test_a_folder_of_splits_gives_the_rows_of_its_test_file(trained, tmp_path):
+    for name in ("train.txt", "test.txt", "classes.txt"):
+        (tmp_path / name).write_text(f"apple\n{name}\n")
+    assert cells(command("predict", trained.folder, tmp_path, "--with-text"), "text") == ["apple", "test.txt"]
+
+
 def test_no_rows_give_a_header_and_a_mistake_gives_none(trained):
     assert command("predict", trained.folder).out == "label,confidence\n"
     for arguments, cause in [(["no.csv"], "no such file"), ([trained.test, "data.text=body"], "no column 'body'")]:

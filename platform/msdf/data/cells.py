@@ -20,7 +20,8 @@ def cell_text(value: object) -> str:
     if isinstance(value, float):
         return "" if math.isnan(value) else str(int(value) if value.is_integer() else value)
     if isinstance(value, list | tuple):
-        items = [cell_text(item) for item in value]
+        # A list within a list is not quoted again, which would double its backslashes at every level.
+        items = [str(item) if isinstance(item, list) and len(value) > 1 else cell_text(item) for item in value]
         return json.dumps(items, ensure_ascii=False) if len(items) > 1 else "".join(items)
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())

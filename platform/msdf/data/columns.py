@@ -9,6 +9,7 @@ from msdf.data.column_kinds import (
     holds_categories,
     holds_numbers,
     holds_prose,
+    is_bookkeeping,
     mean_length,
     name_key,
 )
@@ -75,7 +76,9 @@ def obvious_label(table: Table, taken: Sequence[int | None], by_name_only: bool 
     free = [position for position in range(len(table.columns)) if position not in taken]
     candidates = _named(table, free, "label", LABEL_NAMES)
     if not candidates and not by_name_only:
-        used = [position for position in free if filled(table.sample[position])]
+        used = [
+            at for at in free if filled(table.sample[at]) and not is_bookkeeping(table.columns[at], table.sample[at])
+        ]
         candidates = [position for position in used if holds_categories(table.sample[position])] or used
     if len(candidates) > 1:
         raise UserError(

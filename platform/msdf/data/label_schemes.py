@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import pyarrow.compute as pc
 
 from msdf.config.schema import DataConfig
+from msdf.data.label_doubts import doubt_classes
 from msdf.data.label_names import match_names
 from msdf.data.labels import Labelling, check_classes, label_rows, own_names, real_values, sort_labels, unseen_labels
 from msdf.data.portions import Account
@@ -31,12 +32,14 @@ def find_names(
 
 
 def label_files(
-    files: Mapping[str, Rows], names: Mapping[str, str], account: Account
+    files: Mapping[str, Rows], names: Mapping[str, str], config: DataConfig, account: Account
 ) -> tuple[dict[str, Labelling], list[str]]:
     """Each file's classes, and the sorted list of them all."""
     train = files["train"]
     labellings = {"train": label_rows(train, names, (), account.notes)}
     counts = labellings["train"].counts(pc.binary_length(train.texts).to_numpy() > 0)
+    if config.task is None and not names:  # whoever names the labels takes them for classes
+        doubt_classes(train, account.notes)
     check_classes(counts, train)
     labels = list(counts)
     for role, rows in list(files.items())[1:]:

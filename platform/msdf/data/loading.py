@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from msdf.config.schema import DataConfig
+from msdf.data.column_kinds import SPLIT_NAMES
 from msdf.data.corpus import Corpus, DataReport, Split
 from msdf.data.in_memory import save_table
 from msdf.data.label_schemes import find_names, label_files, note_unseen
@@ -24,8 +26,12 @@ from msdf.data.portions import (
 )
 from msdf.data.readers.habits import NO_HABITS, Habits
 from msdf.data.rows import MISSING, Rows, read_rows
+from msdf.data.same_texts import first_alike
 from msdf.data.selection import select_labelled, select_like_train
 from msdf.data.sources import find_source, find_sources
+from msdf.data.split_column import divide
+from msdf.data.table import SAMPLE_ROWS
+from msdf.data.wording import count
 from msdf.errors import UserError
 
 __all__ = ["load_corpus", "load_labelled", "save_table"]
@@ -35,9 +41,13 @@ def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}
     """Read, check and split the data. `tables` holds in-memory data by split, and wins over the paths."""
     account = Account()
     files = _read_files(config, tables, account)
+    read = len(files["train"].codes) + files["train"].rejected
+    wanted = {"train", *({"validation", "test"} if config.test_share else {"validation"}) - set(files)}
+    own = divide(files["train"], config, wanted, account)
+    files = {role: rows for role in SPLIT_NAMES if (rows := (files | own).get(role))}
     names = find_names(files["train"], config, {}, account)
-    labellings, labels = label_files(files, names, account)
-    texts, portions = _usable_rows(labellings, labels, account)
+    labellings, labels = label_files(files, names, config, account)
+    texts, portions = _usable_rows(labellings, labels, config, account)
     portions = drop_overlap(portions, config, account)
     _check_trained_classes(portions["train"], labels)
     note_repeats(portions["train"], account)
@@ -45,12 +55,14 @@ def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}
     portions["train"] = limit_rows(portions["train"], config.max_rows, seed, account)
 
     sizes = {role: len(portions.get(role, ())) for role in ("train", "validation", "test")}
-    report = _report(labellings["train"], sizes, names, account)
-    del files, labellings  # one copy of the texts less, before the splits make another
+    report = _report([labellings[role] for role in own], read, sizes, names, account)
+    del files, own, labellings  # one copy of the texts less, before the splits make another
     splits = {role: Split(texts.take(portions[role].text_ids), portions[role].labels) for role in sizes if sizes[role]}
     del texts
     pa.default_memory_pool().release_unused()
-    return Corpus(labels, splits["train"], splits["validation"], splits.get("test"), report, _digest(labels, splits))
+    train, digest = splits["train"], _digest(labels, splits)
+    before = _before_last_column(train.texts, portions["train"].last_lengths)
+    return Corpus(labels, train, splits["validation"], splits.get("test"), report, digest, before)
 
 
 def load_labelled(
@@ -66,10 +78,12 @@ def load_labelled(
 
     The `trained_` arguments are the text_columns, label_column and label_names of the model's DataReport.
     """
-    config = config.model_copy(update={"group": None})
-    table = find_source(source or "-", config).open(config, [*trained_columns, trained_label or ""], habits)
+    config, account = config.model_copy(update={"group": None, "split": "none"}), Account()
+    found = find_source(source or "-", config, account.notes)
+    table = found.open(config, [*trained_columns, trained_label or ""], habits)
     rows = read_rows(table, select_labelled(table, config, trained_columns, trained_label))
-    account = Account(list(rows.notes))
+    account.notes.extend(rows.notes)
+    account.drop("not accepted", rows.rejected)
     names = find_names(rows, config, trained_names, account, labels)
     labelling = label_rows(rows, names, labels, account.notes)
     if not labelling.counts():
@@ -81,40 +95,48 @@ def load_labelled(
     labelled = indices != MISSING
     account.drop("no label", (~labelled).sum())
     split = Split(rows.texts.filter(labelled).combine_chunks(), indices[labelled])
-    return split, every, _report(labelling, {"test": len(split)}, names, account)
+    return split, every, _report([labelling], len(indices) + rows.rejected, {"test": len(split)}, names, account)
 
 
 def _read_files(config: DataConfig, tables: Mapping[str, object], account: Account) -> dict[str, Rows]:
-    sources = find_sources(config, tables)
+    sources = find_sources(config, tables, account.notes)
     table = sources.pop("train").open(config)
     train = read_rows(table, select_labelled(table, config))
     files, label = {"train": train}, train.label_column or ""
     for role, source in sources.items():
         table = source.open(config, [*train.text_columns, label])
         files[role] = read_rows(table, select_like_train(table, config, train.text_columns, label))
-    account.notes.extend(note for rows in files.values() for note in rows.notes)
+    for role, rows in files.items():
+        account.notes.extend(rows.notes)
+        account.drop("not accepted" if role == "train" else f"not accepted in {role}", rows.rejected)
     return files
 
 
 def _usable_rows(
-    labellings: Mapping[str, Labelling], labels: Sequence[str], account: Account
+    labellings: Mapping[str, Labelling], labels: Sequence[str], config: DataConfig, account: Account
 ) -> tuple[pa.Array, dict[str, Portion]]:
     """The distinct texts, and each file's rows that have a text and a label."""
     texts, text_ids = number_strings([labelling.rows.texts for labelling in labellings.values()])
     no_text, group_ids = empty_string_id(texts), _group_ids(labellings)
+    alike = first_alike(texts) if config.same_text == "loose" else np.arange(len(texts))
+    if variants := int((alike != np.arange(len(texts))).sum()):
+        account.notes.append(
+            f"Found {count(variants, 'near-duplicate')}: a text that differs from another only in case or spacing "
+            "counts as that text, so that it does not cross the splits. Set data.same_text=exact to tell them apart."
+        )
     portions = {}
     for (role, labelling), ids in zip(labellings.items(), text_ids, strict=True):
-        if not labelling.counts():
-            portions[role] = Portion(ids, None, group_ids.get(role))
+        indices = labelling.indices(labels) if labelling.counts() else None
+        portions[role] = Portion(ids, alike[ids], indices, group_ids.get(role), labelling.rows.last_lengths)
+        if indices is None:
             continue
-        indices = labelling.indices(labels)
         # A test row is scored even with an empty text, as it is when the saved model predicts the file.
         empty = (ids == no_text) & (role != "test")
         unlabelled = (indices == MISSING) & ~empty
         place = "" if role == "train" else f" in {role}"
         account.drop(f"empty text{place}", empty.sum())
         account.drop(f"no label{place}", unlabelled.sum())
-        portions[role] = Portion(ids, indices, group_ids.get(role))[~empty & ~unlabelled]
+        portions[role] = portions[role][~empty & ~unlabelled]
         if not len(portions[role]):
             raise UserError(f"No row of {labelling.rows.name} has both a text and a label. Check data.text.")
     return texts, portions
@@ -139,10 +161,21 @@ def _check_trained_classes(train: Portion, labels: Sequence[str]) -> None:
         )
 
 
-def _report(labelling: Labelling, splits: dict[str, int], names: Mapping[str, str], account: Account) -> DataReport:
-    rows, counts = labelling.rows, labelling.counts()
+def _before_last_column(texts: pa.Array, last_lengths: np.ndarray | None) -> list[str]:
+    if last_lengths is None:
+        return []
+    rows = np.flatnonzero(last_lengths)
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE_ROWS)).round().astype(int)]
+    return [texts[row].as_py()[: -last_lengths[row]].rstrip() for row in rows]
+
+
+def _report(
+    parts: Sequence[Labelling], read: int, splits: dict[str, int], names: Mapping[str, str], account: Account
+) -> DataReport:
+    """`parts` are those of one file."""
+    rows, counts = parts[0].rows, sum((part.counts() for part in parts), Counter[str]())
     return DataReport(
-        read=len(rows.codes),
+        read=read,
         labels={label: counts[label] for label in sort_labels(counts)},
         splits=splits,
         dropped=dict(account.dropped),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +17,16 @@ from msdf.errors import UserError
 @dataclass(frozen=True)
 class Portion:
     text_ids: np.ndarray  # equal texts have equal ids, in every split
+    alike_ids: np.ndarray  # likewise for the texts that count as one, by data.same_text
     labels: np.ndarray | None
-    group_ids: np.ndarray | None = None  # -1 for a row without a group
+    group_ids: np.ndarray | None  # -1 for a row without a group
+    last_lengths: np.ndarray | None  # as in Rows
 
     def __len__(self) -> int:
         return len(self.text_ids)
 
     def __getitem__(self, rows: np.ndarray) -> "Portion":
-        labels, groups = (None if array is None else array[rows] for array in (self.labels, self.group_ids))
-        return Portion(self.text_ids[rows], labels, groups)
+        return replace(self, **{name: array[rows] for name, array in vars(self).items() if array is not None})
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def drop_overlap(portions: Mapping[str, Portion], config: DataConfig, account: A
     kept, roles = dict(portions), list(portions)
     for index, role in enumerate(roles):
         for later in reversed(roles[index + 1 :]):
-            shared = np.isin(kept[role].text_ids, portions[later].text_ids)
+            shared = np.isin(kept[role].alike_ids, portions[later].alike_ids)
             if shared.all():
                 raise UserError(
                     f"Every text of the {role} split is also in the {later} split, so the scores would mean nothing. "
@@ -90,9 +91,9 @@ def complete_splits(
     pool = portions["train"]
     assert pool.labels is not None
     # Overlap that the user chose to keep must not spread to the splits made here.
-    elsewhere = [portion.text_ids for role, portion in portions.items() if role != "train"]
-    pinned = np.isin(pool.text_ids, np.concatenate(elsewhere)) if elsewhere else None
-    parts = assign_parts(pool.labels, linked_units(pool.text_ids, pool.group_ids), list(shares.values()), seed, pinned)
+    elsewhere = [portion.alike_ids for role, portion in portions.items() if role != "train"]
+    pinned = np.isin(pool.alike_ids, np.concatenate(elsewhere)) if elsewhere else None
+    parts = assign_parts(pool.labels, linked_units(pool.alike_ids, pool.group_ids), list(shares.values()), seed, pinned)
     made = {"train": pool[parts == TRAIN]}
     for part, role in enumerate(shares, 1):
         made[role] = pool[parts == part]

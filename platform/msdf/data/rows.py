@@ -3,19 +3,21 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from msdf.data.cells import cell_text, clean_text, string_array
+from msdf.data.column_kinds import are_scores, plain_word
 from msdf.data.limits import MAX_CLASSES, MAX_TEXT_CHARACTERS
 from msdf.data.table import Chunk, Selection, Table
-from msdf.data.wording import listing
+from msdf.data.wording import count, listing
 from msdf.errors import UserError
 
 MISSING = -1
+NOT_ACCEPTED = ("reject", "ignore")
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+\.0+|-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as 1.0 or 1.00e+00
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")  # pasted along with a word; not the joiners of scripts
@@ -33,6 +35,24 @@ class Rows:
     label_column: str | None
     class_names: list[str] | None
     notes: list[str]
+    splits: pa.ChunkedArray | None  # the cells of the split column
+    split_column: str | None
+    last_lengths: np.ndarray | None  # with several text columns, the characters of each text that are the last one's
+    rejected: int  # rows left out for an annotator's answer
+
+    def part(self, kept: np.ndarray, name: str) -> "Rows":
+        """Some of the rows, as if they were a file of their own."""
+        present = np.setdiff1d(self.codes[kept], [MISSING])
+        return replace(
+            self,
+            name=name,
+            texts=self.texts.filter(kept),
+            codes=np.where(self.codes[kept] == MISSING, MISSING, np.searchsorted(present, self.codes[kept])),
+            values=[self.values[code] for code in present],
+            groups=None if self.groups is None else self.groups.filter(kept),
+            splits=None,
+            last_lengths=None if self.last_lengths is None else self.last_lengths[kept],
+        )
 
 
 def text_chunks(table: Table, selection: Selection) -> Iterator[tuple[pa.Array, Chunk]]:
@@ -42,20 +62,28 @@ def text_chunks(table: Table, selection: Selection) -> Iterator[tuple[pa.Array, 
         texts, *others = [pc.utf8_trim_whitespace(chunk[position]) for position in selection.text]
         for other in others:
             texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(texts, other, _SPACE))
-        whole = texts.buffers()[2].to_pybytes().decode(errors="replace")
-        if "\r" in whole or not unicodedata.is_normalized("NFC", whole):  # seldom: most chunks stay in Arrow
-            texts = string_array([clean_text(text) for text in texts.to_pylist()], table.name)
+        texts = _cleaned(texts, table.name)
         _refuse_long_texts(texts, table.name, rows_before)
         rows_before += len(texts)
         yield texts, chunk
 
 
 def read_rows(table: Table, selection: Selection) -> Rows:
-    texts, groups, codes = [], [], [np.empty(0, np.int32)]
+    texts, groups, splits, rejected = [], [], [], 0
+    codes, last_lengths = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
     values: dict[str, int] = {}
     label_column = None if selection.label is None else table.columns[selection.label]
     for chunk_texts, chunk in text_chunks(table, selection):
+        if selection.verdict is not None:
+            kept = pa.array([plain_word(cell) not in NOT_ACCEPTED for cell in chunk[selection.verdict].to_pylist()])
+            rejected += kept.false_count
+            chunk_texts, chunk = chunk_texts.filter(kept), {at: cells.filter(kept) for at, cells in chunk.items()}
         texts.append(chunk_texts)
+        if len(selection.text) > 1:
+            last = _cleaned(pc.utf8_trim_whitespace(chunk[selection.text[-1]]), table.name)
+            last_lengths.append(pc.utf8_length(last).to_numpy())
+        if selection.split is not None:
+            splits.append(chunk[selection.split])
         if selection.group is not None:
             groups.append(pc.utf8_trim_whitespace(chunk[selection.group]))
         if selection.label is None:
@@ -63,10 +91,17 @@ def read_rows(table: Table, selection: Selection) -> Rows:
             continue
         codes.append(_label_codes(chunk[selection.label], values))
         if len(values) > MAX_CLASSES:
+            scores = " They look like decimal scores, and msdf has no regression." if are_scores(values) else ""
             raise UserError(
                 f"Column '{label_column}' of {table.name} has more than the limit of {MAX_CLASSES:,} classes: "
-                f"{listing(values, 3)}. If these are not the labels, set data.label; otherwise merge rare classes."
+                f"{listing(values, 3)}.{scores} If these are not the labels, set data.label; "
+                "otherwise merge rare classes."
             )
+    if rejected:
+        table.notes.append(
+            f"Dropped {count(rejected, 'row')} of {table.name} whose 'answer' is reject or ignore, as Prodigy marks "
+            "labels that were not accepted. If the answer is the class, set data.label=answer."
+        )
     return Rows(
         name=table.name,
         texts=pa.chunked_array(texts, pa.large_string()),
@@ -77,12 +112,23 @@ def read_rows(table: Table, selection: Selection) -> Rows:
         label_column=label_column,
         class_names=table.class_names.get(label_column or ""),
         notes=table.notes,
+        splits=None if selection.split is None else pa.chunked_array(splits, pa.large_string()),
+        split_column=None if selection.split is None else table.columns[selection.split],
+        last_lengths=np.concatenate(last_lengths) if len(selection.text) > 1 else None,
+        rejected=rejected,
     )
 
 
 def clean_label(cell: str) -> str:
     label = " ".join(clean_text(_INVISIBLE.sub("", cell)).split())
     return cell_text(float(label)) if _WHOLE_NUMBER.fullmatch(label) else label
+
+
+def _cleaned(texts: pa.Array, name: str) -> pa.Array:
+    whole = texts.buffers()[2].to_pybytes().decode(errors="replace")
+    if "\r" in whole or not unicodedata.is_normalized("NFC", whole):  # seldom: most chunks stay in Arrow
+        return string_array([clean_text(text) for text in texts.to_pylist()], name)
+    return texts
 
 
 def _label_codes(cells: pa.Array, values: dict[str, int]) -> np.ndarray:

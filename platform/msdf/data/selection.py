@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from msdf.config.schema import DataConfig
-from msdf.data.column_kinds import LABEL_NAMES, filled, name_key
+from msdf.data.column_kinds import LABEL_NAMES, filled, name_key, plain_word
 from msdf.data.columns import (
     describe_columns,
     find_column,
@@ -13,6 +13,8 @@ from msdf.data.columns import (
     trained_column,
     trained_text_columns,
 )
+from msdf.data.rows import NOT_ACCEPTED
+from msdf.data.split_column import find_split_column
 from msdf.data.table import Selection, Table
 from msdf.errors import UserError
 
@@ -32,14 +34,15 @@ def select_labelled(
     text = text_columns(table, config.text, trained_text, [label, group])
     if label is None and trained_label and (same := trained_column(table, trained_label)) not in text:
         label = same
+    split = find_split_column(table, config, [*text, label, group])
     if label is None:
-        label = obvious_label(table, [*text, group])
+        label = obvious_label(table, [*text, group, split])
     if label is None:
         raise UserError(f"{table.name} has no column of labels. {describe_columns(table)} Add one, or set data.label.")
-    if label in text or label == group:
-        other = "data.text" if label in text else "data.group"
+    if label in (*text, group, split):
+        other = "data.text" if label in text else "data.group" if label == group else "data.split"
         raise UserError(f"data.label and {other} are both column '{table.columns[label]}'. Change one of them.")
-    return Selection(text, label, group)
+    return Selection(text, label, group, split, _verdict_column(table, [*text, label]))
 
 
 def select_like_train(table: Table, config: DataConfig, train_text: Sequence[str], train_label: str) -> Selection:
@@ -60,12 +63,21 @@ def select_like_train(table: Table, config: DataConfig, train_text: Sequence[str
             # Laid out like the train file and cut short before its label: however few the rows, ids are no labels.
             ids += [at for at in range(min(text)) if len(set(table.sample[at])) == len(table.sample[at])]
         label = obvious_label(table, [*text, group, *ids], by_name_only)
-    return Selection(text, label, group)
+    return Selection(text, label, group, verdict=None if label is None else _verdict_column(table, [*text, label]))
 
 
 def select_texts(table: Table, config: DataConfig, trained_text: Sequence[str]) -> Selection:
     label = find_column(table, config.label) if config.label and len(table.columns) > 1 else None
     return Selection(text_columns(table, config.text, trained_text, [label]))
+
+
+def _verdict_column(table: Table, taken: Sequence[int]) -> int | None:
+    """Prodigy saves the label that it proposed, and beside it the annotator's answer."""
+    for position, (name, cells) in enumerate(zip(table.columns, table.sample, strict=True)):
+        if name_key(name) == "answer" and position not in taken:
+            verdicts = sum(plain_word(cell) in ("accept", *NOT_ACCEPTED) for cell in cells)
+            return position if verdicts > len(filled(cells)) / 2 else None
+    return None
 
 
 def _id_columns(table: Table) -> list[int]:

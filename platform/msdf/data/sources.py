@@ -8,41 +8,39 @@ from pathlib import Path
 
 from msdf.config.schema import DataConfig
 from msdf.data import hub
+from msdf.data.column_kinds import SPLIT_NAMES
+from msdf.data.folders import note_unread, split_files
 from msdf.data.in_memory import to_arrow
 from msdf.data.readers.arrow_tables import read_arrow
+from msdf.data.readers.byte_sources import File, byte_source
 from msdf.data.readers.formats import read_file
 from msdf.data.readers.habits import NO_HABITS, Habits
+from msdf.data.readers.shards import read_shards
 from msdf.data.table import Table
 from msdf.data.wording import listing
 from msdf.errors import UserError, nearest
-
-_SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "validation": ("validation", "valid", "val", "dev", "eval"),
-    "test": ("test", "testing"),
-}
-_SPLIT_FILE = re.compile(
-    rf"({'|'.join(name for names in _SPLIT_NAMES.values() for name in names)})"
-    r"(?:\.(?:csv|tsv|txt|jsonl?|ndjson|parquet|xlsx))?|([^.].*)\.split\.parquet",  # the second is save_table's
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
-    table: object | None = None  # without one, the name is a path
+    table: object | None = None
+    paths: tuple[Path, ...] = ()  # what it takes from a folder
+    files: tuple[File, ...] = ()  # without these or a table, the name is a path
 
     def open(self, config: DataConfig, trained_names: Collection[str] = (), habits: Habits = NO_HABITS) -> Table:
         if self.table is not None:
             return read_arrow(to_arrow(self.table), self.name)
-        expected = [name for name in (*(config.text or ()), config.label, config.group, *trained_names) if name]
-        return read_file(self.name, config, expected, habits)
+        split = None if (config.split or "").lower() == "none" else config.split
+        expected = [name for name in (*(config.text or ()), config.label, config.group, split, *trained_names) if name]
+        if len(self.files) > 1:
+            return read_shards(self.name, self.files, lambda file: read_file(file, config, expected, habits))
+        return read_file(self.files[0] if self.files else byte_source(self.name), config, expected, habits)
 
 
-def find_sources(config: DataConfig, tables: Mapping[str, object]) -> dict[str, Source]:
+def find_sources(config: DataConfig, tables: Mapping[str, object], notes: list[str]) -> dict[str, Source]:
     """The splits that the user has, by role."""
-    if unknown := set(tables) - set(_SPLIT_NAMES):
+    if unknown := set(tables) - set(SPLIT_NAMES):
         raise UserError(f"A table must be for train, validation or test, not for {listing(sorted(unknown))}.")
     if tables.get("train") is not None:
         own = _table_splits(tables["train"], "train")
@@ -60,12 +58,19 @@ def find_sources(config: DataConfig, tables: Mapping[str, object]) -> dict[str, 
         found = _for_role(own, role)
         if role not in sources and found and not any(found is taken for taken in sources.values()):
             sources[role] = found
-    return {role: sources[role] for role in _SPLIT_NAMES if role in sources}
+    read = [path for source in sources.values() for path in source.paths or [source.name]]
+    read += [config.label_names] if isinstance(config.label_names, str) else []
+    for given in dict.fromkeys(getattr(config, role) for role in SPLIT_NAMES if tables.get(role) is None):
+        if given and (given == config.train or given not in own) and Path(given).is_dir():
+            notes += note_unread(Path(given), read)
+    return {role: sources[role] for role in SPLIT_NAMES if role in sources}
 
 
-def find_source(given: str, config: DataConfig) -> Source:
+def find_source(given: str, config: DataConfig, notes: list[str]) -> Source:
     """The rows to predict or evaluate: a file, or a data set's test split."""
-    return _pick(_splits(given, config, None), "test")
+    source = _pick(_splits(given, config, None), "test")
+    notes += note_unread(Path(given), source.paths) if source.paths else []
+    return source
 
 
 def _named_source(given: str, role: str, own: Mapping[str, Source], config: DataConfig) -> Source:
@@ -79,7 +84,7 @@ def _named_source(given: str, role: str, own: Mapping[str, Source], config: Data
 
 
 def _for_role(splits: Mapping[str, Source], role: str) -> Source | None:
-    return next((splits[name] for name in _SPLIT_NAMES[role] if name in splits), None)
+    return next((splits[name] for name in SPLIT_NAMES[role] if name in splits), None)
 
 
 def _pick(splits: Mapping[str, Source], role: str) -> Source:
@@ -103,26 +108,26 @@ def _splits(given: str, config: DataConfig, key: str | None) -> dict[str, Source
     if given == "-" or (path.exists() and not path.is_dir()):
         return {"": Source(given)}
     if path.is_dir():
-        if not config.config and not hub.is_saved_dataset(path) and (files := _split_files(path)):
-            return files
-    elif not _is_hub_id(given):
+        return _folder_splits(path, config)
+    if not _is_hub_id(given):
         hint = _nearest_path(path) or (" A hub id has the form owner/name." if given.isidentifier() else "")
         raise UserError(f"{key + ': no' if key else 'There is no'} such file: {given}.{hint}")
     return {name: Source(f"{given} ({name})", split) for name, split in hub.load_splits(given, config.config).items()}
 
 
-def _split_files(folder: Path) -> dict[str, Source]:
-    """Files named after splits. They go through our own readers, which keep every text as it is."""
-    files: dict[str, Source] = {}
-    for path in sorted(folder.iterdir()):
-        if path.is_file() and (match := _SPLIT_FILE.fullmatch(path.name)):
-            split = match[2] or match[1].lower()
-            if split in files:
-                raise UserError(
-                    f"Both {files[split].name} and {path} could be the {split} split. Name the files to use."
-                )
-            files[split] = Source(str(path))
-    return files
+def _folder_splits(folder: Path, config: DataConfig) -> dict[str, Source]:
+    """`datasets` says which files make a split, but its CSV reader loses rows: ours read whatever they can."""
+    if hub.is_saved_dataset(folder):
+        saved = hub.load_splits(str(folder), None)
+        return {name: Source(f"{folder} ({name})", rows, hub.saved_files(rows)) for name, rows in saved.items()}
+    if not config.config and (files := split_files(folder)):
+        return {name: Source(str(path), paths=(path,)) for name, path in files.items()}
+    layout, plain = hub.folder_layout(folder, config.config)
+    tables = {} if plain else hub.load_splits(str(folder), config.config)
+    return {
+        name: Source(f"{folder} ({name})", tables.get(name), paths, hub.unpacked(paths) if plain else ())
+        for name, paths in layout.items()
+    }
 
 
 def _is_hub_id(given: str) -> bool:

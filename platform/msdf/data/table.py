@@ -19,10 +19,14 @@ class Selection:
     text: tuple[int, ...]
     label: int | None = None
     group: int | None = None
+    split: int | None = None
+    verdict: int | None = None  # an annotator's accept or reject of the label
+    others: tuple[int, ...] = ()
 
     @property
     def positions(self) -> list[int]:
-        return sorted({*self.text, *(position for position in (self.label, self.group) if position is not None)})
+        used = {*self.text, self.label, self.group, self.split, self.verdict, *self.others}
+        return sorted(position for position in used if position is not None)
 
 
 @dataclass(frozen=True)

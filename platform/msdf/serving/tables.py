@@ -1,10 +1,12 @@
 """A saved model on the user's files: predictions as CSV, and scores."""
 
 import csv
+import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from itertools import chain
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -12,9 +14,10 @@ import pyarrow as pa
 
 from msdf.analysis.intervals import score_interval
 from msdf.config.schema import DataConfig
+from msdf.data.folders import document_files
 from msdf.data.loading import load_labelled
 from msdf.data.readers.habits import Habits
-from msdf.data.streams import stream_texts
+from msdf.data.streams import stream_documents, stream_texts
 from msdf.metrics import per_class, score
 from msdf.serving.predictor import WINDOW, Predictor
 from msdf.serving.saved import Card
@@ -35,21 +38,34 @@ def _habits(card: Card) -> Habits:
     return Habits(DataConfig(**reading), card.text_columns, {*card.labels, *card.label_names})
 
 
-def file_texts(model: Predictor, source: str | None, config: DataConfig) -> Iterable[str]:
-    return chain.from_iterable(stream_texts(source, config, model.card.text_columns, _note, _habits(model.card)))
+def file_texts(model: Predictor, source: str | None, config: DataConfig) -> tuple[Iterable[str], list[str]]:
+    """The texts to predict and, for a folder of documents, the name of each one's file."""
+    folder, habits = Path(source or "-"), _habits(model.card)
+    as_rows = config.separator or config.text or config.config
+    if folder.is_dir() and not as_rows and (files := document_files(folder)):
+        names = [os.fsencode(path.relative_to(folder).as_posix()).decode(errors="replace") for path in files]
+        return stream_documents(folder, files, config, _note, habits), names
+    return chain.from_iterable(stream_texts(source, config, model.card.text_columns, _note, habits)), []
 
 
 def write_predictions(
-    model: Predictor, texts: Iterable[str], output: TextIO, probabilities: bool = False, with_text: bool = False
+    model: Predictor,
+    texts: Iterable[str],
+    output: TextIO,
+    probabilities: bool = False,
+    with_text: bool = False,
+    files: Sequence[str] = (),
 ) -> None:
     labels, writer = model.card.labels, csv.writer(output, lineterminator="\n")
     cells = [as_text(label) for label in labels]
-    windows = model.windows(texts)
+    windows, names = model.windows(texts), map(as_text, files)
     first = next(windows, None)  # so that a file that cannot be read gives an error and no header
-    writer.writerow(["label", "confidence", *(f"p_{label}" for label in labels * probabilities), *["text"] * with_text])
+    header = ["label", "confidence", *(f"p_{label}" for label in labels * probabilities)]
+    writer.writerow(header + ["file"] * bool(files) + ["text"] * with_text)
     for window, chances in chain([first] if first else [], windows):
         columns = [[cells[index] for index in chances.argmax(1)], _numbers(chances.max(1))]
         columns += map(_numbers, chances.T) if probabilities else []
+        columns += [list(islice(names, len(window)))] if files else []
         columns += [list(map(as_text, window))] if with_text else []
         writer.writerows(zip(*columns, strict=True))
         output.flush()

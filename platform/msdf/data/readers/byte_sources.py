@@ -27,12 +27,12 @@ class ByteSource(Protocol):
 
 
 class File:
-    def __init__(self, path: Path) -> None:
-        self.name, self.suffix = str(path), path.suffix.lower()
+    def __init__(self, path: Path, known_as: Path | None = None) -> None:
+        self._path, self.name, self.suffix = path, str(known_as or path), (known_as or path).suffix.lower()
 
     def open(self) -> IO[bytes]:
         try:
-            return open(self.name, "rb")
+            return open(self._path, "rb")
         except OSError as error:
             raise UserError(f"Cannot read {self.name}: {error.strerror}.") from None
 

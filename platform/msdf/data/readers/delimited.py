@@ -13,6 +13,7 @@ from msdf.data.readers.grids import Grid
 from msdf.data.readers.habits import Habits
 from msdf.data.readers.headers import Row, column, known_names
 from msdf.data.table import SAMPLE_ROWS, Table
+from msdf.data.wording import count
 from msdf.errors import UserError
 
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -39,7 +40,11 @@ def read_delimited(text: TextSource, config: DataConfig, expected: Collection[st
         )
     dialect = dialect or Dialect("")
     grid = _grid(text, dialect, config, expected, habits)
-    if grid.width < 2 or not (config.separator or config.header or _has_columns(grid, named_as_table, expected)):
+    if dialect.separator == " " and (words := _words_before_text(grid, config, expected)):
+        dialect = Dialect(" ", words=words)
+        grid = _grid(text, dialect, config, expected, habits)
+        notes.append(f"In {text.name}, read all that follows a line's first {count(words, 'word')} as one column.")
+    elif grid.width < 2 or not (config.separator or config.header or _has_columns(grid, named_as_table, expected)):
         # One column of a CSV file is quoted; lines of text are not.
         is_csv = config.separator is None and (named_as_table or (grid.header is not None and grid.width == 1))
         dialect = with_quoting("", config.quoting or ("double" if is_csv else "none"))
@@ -75,6 +80,19 @@ def _grid(text: TextSource, dialect: Dialect, config: DataConfig, expected: Coll
 def _rows(text: TextSource, dialect: Dialect) -> Iterator[Row]:
     with text.open() as stream:
         yield from dialect.parse(text.lines(stream), text.name)
+
+
+def _words_before_text(grid: Grid, config: DataConfig, expected: Collection[str]) -> int:
+    """Where spaces divide both the columns and the text's own words, the number of columns before the text; else 0."""
+    rows = [row for row in grid.first_rows if filled(row)]
+    has_header = grid.header is not None and column(rows, 0).count(grid.header[0]) == 1
+    is_quoted = len(set(map(len, grid.body))) == 1 and any(" " in cell for row in rows for cell in row)
+    if has_header or is_quoted or not all(name.isdecimal() for name in expected):
+        return 0
+    others = [int(name) for name in (config.label, config.group, config.split) if name and name.isdecimal()]
+    after_others = max(others, default=0) + 1
+    words = max(set(map(int, expected)) - set(others), default=after_others)
+    return words if after_others <= words < grid.width - 1 else 0
 
 
 def _has_columns(grid: Grid, named_as_table: bool, expected: Collection[str]) -> bool:

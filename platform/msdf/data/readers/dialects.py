@@ -1,7 +1,9 @@
 """How a delimited file separates and quotes its cells."""
 
 import csv
+import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -9,7 +11,7 @@ from itertools import islice
 import clevercsv
 
 from msdf.config.schema import DataConfig
-from msdf.data.limits import MAX_TEXT_CHARACTERS
+from msdf.data.limits import MAX_LINE_CHARACTERS, MAX_TEXT_CHARACTERS
 from msdf.data.readers.decoding import TextSource
 from msdf.errors import UserError
 
@@ -28,8 +30,12 @@ class Dialect:
     quote: str = ""
     escape: str = ""
     padded: bool = False  # a space follows each separator
+    words: int = 0  # the cells are a line's first so many words, and then the rest of it
 
     def parse(self, lines: Iterable[str], name: str, strict: bool = True) -> Iterator[list[str]]:
+        if self.words:
+            yield from (line.strip().split(None, self.words) for line in lines)
+            return
         if not self.quote:
             bare = (line.removesuffix("\n") for line in lines)
             yield from (line.split(self.separator) if self.separator else [line] for line in bare)
@@ -66,6 +72,13 @@ def find_dialect(text: TextSource, config: DataConfig) -> Dialect | None:
     padded = _has_padded_quotes(sample)
     candidates = ["\t"] if text.source.suffix == ".tsv" and "\t" in sample else _SEPARATORS
     found = clevercsv.Detector().detect(_masked(sample, given, padded), [given] if given else candidates)
+    if found and found.delimiter == "\t" and not found.escapechar and not config.quoting and _has_stray_pair(sample):
+        return Dialect("\t")
+    is_standard = found and found.delimiter and found.quotechar == '"' and not found.escapechar
+    if '"' in sample and not is_standard and config.quoting in (None, "double"):
+        for separator in [given] if given else candidates:
+            if _parses_as_standard(text, separator):
+                return with_quoting(separator, "double")
     if found is None:
         return with_quoting(given, "double") if given else None
     separator = given or found.delimiter or ""
@@ -79,6 +92,39 @@ def find_dialect(text: TextSource, config: DataConfig) -> Dialect | None:
 
 def with_quoting(separator: str, quoting: str) -> Dialect:
     return Dialect(separator, "" if quoting == "none" else '"', "\\" if quoting == "backslash" else "")
+
+
+def _parses_as_standard(text: TextSource, separator: str) -> bool:
+    """Whether the whole file is a table by RFC 4180, with every quote in its place. CleverCSV doubts some that are."""
+    edge = re.escape(separator)
+    quoted = re.compile(rf'(?<![^{edge}])"[^"]*(?:""[^"]*)*"(?![^{edge}\n])')
+    in_rows: Counter[int] = Counter()
+    in_lines: Counter[int] = Counter()
+    row, is_open = io.StringIO(), False
+    with text.preview() as preview:
+        for line in filter(str.strip, text.lines(preview)):
+            in_lines[line.count(separator)] += 1
+            row.write(line)
+            is_open = is_open != line.count('"') % 2
+            if not is_open or row.tell() > MAX_LINE_CHARACTERS:
+                if '"' in (bare := quoted.sub("", row.getvalue())):
+                    return False
+                in_rows[bare.count(separator)] += 1
+                row = io.StringIO()
+    if "\n" in row.getvalue() or not in_rows:  # a pipe's preview may end inside a line
+        return False
+    ((usual, rows),) = in_rows.most_common(1)
+    swallows_rows = len(in_lines) == 1 and in_lines.total() > in_rows.total() + is_open  # two stray quotes that pair up
+    return usual > 0 and rows >= 0.9 * in_rows.total() and not swallows_rows
+
+
+def _has_stray_pair(sample: str) -> bool:
+    """Whether quotes open and close on lines that are each a whole row. As a cell, they would swallow those between."""
+    lines = sample.split("\n")
+    tabs = Counter(line.count("\t") for line in lines).most_common(1)[0][0]
+    uneven = [line for line in lines if line.count('"') % 2]
+    opens = {re.search(r'(^|\t)"[^"]*$', line) is not None for line in uneven}
+    return tabs > 0 and opens == {True, False} and all(line.count("\t") == tabs for line in uneven)
 
 
 def _has_padded_quotes(sample: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from msdf.config.schema import DataConfig
 from msdf.data.readers.arrow_tables import read_parquet
-from msdf.data.readers.byte_sources import byte_source
+from msdf.data.readers.byte_sources import ByteSource
 from msdf.data.readers.decoding import decode
 from msdf.data.readers.delimited import TABLE_SUFFIXES, read_delimited
 from msdf.data.readers.habits import Habits
@@ -19,9 +19,8 @@ _COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def read_file(path: str, config: DataConfig, expected: Collection[str], habits: Habits) -> Table:
-    """Open a file, or standard input for "-". `expected` are column names that would mark a row as the header."""
-    source = byte_source(path)
+def read_file(source: ByteSource, config: DataConfig, expected: Collection[str], habits: Habits) -> Table:
+    """`expected` are column names that would mark a row as the header."""
     with source.preview() as stream:
         start = stream.read(32)
     if start.startswith(_PARQUET) or source.suffix == ".parquet":

@@ -7,7 +7,7 @@ from itertools import islice
 
 from msdf.data.cells import string_array
 from msdf.data.column_kinds import filled
-from msdf.data.readers.headers import MOST_TITLE_ROWS, Row, column, extent
+from msdf.data.readers.headers import MOST_TITLE_ROWS, Row, column, extent, survey_rows
 from msdf.data.table import CHUNK_ROWS, Chunk, Selection, Table
 from msdf.data.wording import count, excerpt
 from msdf.errors import UserError
@@ -27,7 +27,7 @@ class Grid:
     @property
     def start(self) -> int:
         if self.header_index is not None:
-            return self.header_index + 1
+            return self.header_index + 1 + survey_rows(self.first_rows[self.header_index + 1 :])
         # Without a header, only a blank row sets a title apart from rows that lack a cell.
         sizes = [len(filled(row)) for row in self.first_rows[:MOST_TITLE_ROWS]]
         first_full = next((index for index, size in enumerate(sizes) if size > 1), 0)

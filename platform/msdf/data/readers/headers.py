@@ -26,10 +26,19 @@ def find_header(rows: Sequence[Row], header: bool | None, expected: Collection[s
         return None
     body = [rows[index] for index in used]
     asked = _keys(expected)
-    for search in (_by_names, _by_contrast, _lone_name):
+    for search in (_of_survey, _by_names, _by_contrast, _lone_name):
         if (found := search(body, asked)) is not None:
             return used[found]
     return used[_first_full_row(body) or 0] if header else None
+
+
+def survey_rows(rows: Sequence[Row]) -> int:
+    """How many of `rows`, which follow a header, belong to it: Qualtrics writes two more, and SurveyMonkey one."""
+    used = [(index, row) for index, row in enumerate(rows[:MOST_TITLE_ROWS]) if filled(row)]
+    for second, (index, row) in enumerate(used[:2]):
+        if any(cell.startswith('{"ImportId":') or (cell == "Open-Ended Response" and not second) for cell in row):
+            return index + 1
+    return 0
 
 
 def known_names(row: Row, expected: Collection[str]) -> int:
@@ -48,6 +57,10 @@ def column(rows: Sequence[Row], position: int) -> list[str]:
 
 def _keys(names: Collection[str]) -> set[str]:
     return {name_key(name) for name in names if not is_number(name)}
+
+
+def _of_survey(rows: Sequence[Row], asked: set[str]) -> int | None:
+    return next((index for index in range(MOST_TITLE_ROWS) if survey_rows(rows[index + 1 : index + 3])), None)
 
 
 def _by_names(rows: Sequence[Row], asked: set[str]) -> int | None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from msdf.data.limits import MAX_JSON_DEPTH
 from msdf.errors import UserError
 
 _BLOCK_CHARACTERS = 1 << 18
@@ -26,6 +27,16 @@ def json_values(text: TextIO, name: str, one_a_line: bool) -> Iterator[Any]:
             yield scanner.value()
             if not scanner.skip(",") and scanner.peek() != "]":
                 raise scanner.error("Expecting ',' or ']'")
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, list | dict)]:
+        depth, level = (
+            depth + 1,
+            [item for each in level for item in (each.values() if isinstance(each, dict) else each)],
+        )
+    return depth
 
 
 class _Scanner:
@@ -51,18 +62,28 @@ class _Scanner:
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._buffer, self._at)
+            except RecursionError:
+                raise self._too_deep() from None
             except json.JSONDecodeError as error:
                 cut_short = error.msg.startswith("Unterminated") or error.pos >= len(self._buffer) - _LONGEST_TOKEN
                 if not (cut_short and self._read_more()):
                     raise self.error(error.msg, error.pos) from None
             else:
+                if end - self._at > 2 * MAX_JSON_DEPTH and _depth(value) > MAX_JSON_DEPTH:
+                    raise self._too_deep()
                 if end < len(self._buffer) - _LONGEST_TOKEN or not self._read_more():
                     self._at = end
                     return value
 
     def error(self, problem: str, at: int | None = None) -> UserError:
+        return UserError(f"{self._place(at)}, is not valid JSON ({problem}). Correct it there or just above.")
+
+    def _too_deep(self) -> UserError:
+        return UserError(f"{self._place()}, is nested deeper than the limit of {MAX_JSON_DEPTH} levels. Flatten it.")
+
+    def _place(self, at: int | None = None) -> str:
         line = self._lines_before + self._buffer.count("\n", 0, self._at if at is None else at) + 1
-        return UserError(f"{self._name}, line {line:,}, is not valid JSON ({problem}). Correct it there or just above.")
+        return f"{self._name}, line {line:,}"
 
     def _read_more(self) -> bool:
         # Doubling keeps the repeated attempts at one large value linear in its size.
