@@ -27,7 +27,9 @@ TEXTS = ["apple pear plum", "", "null", "the old saw, 雪"]
 @pytest.fixture(scope="module")
 def logged(tmp_path_factory, quick):
     """A study run twice, in a uv project. The first upload of its model breaks off."""
-    home, upload, failures = tmp_path_factory.mktemp("logged"), mlflow.MlflowClient.log_model_artifacts, [OSError()]
+    from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
+
+    home, upload, failures = tmp_path_factory.mktemp("logged"), LocalArtifactRepository.log_artifacts, [OSError()]
     for name in ("uv.lock", "pyproject.toml"):
         (home / name).touch()
 
@@ -38,7 +40,7 @@ def logged(tmp_path_factory, quick):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(home)
-        patch.setattr(mlflow.MlflowClient, "log_model_artifacts", unsteady)
+        patch.setattr(LocalArtifactRepository, "log_artifacts", unsteady)
         runs = [study(msdf.train, home / "out", *quick, "tracking.register_as=Bob's topics") for _ in range(2)]
     first, again = (summary["mlflow"] for summary in runs)
     client = mlflow.MlflowClient(first["tracking_uri"], first["tracking_uri"])

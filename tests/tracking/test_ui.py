@@ -29,12 +29,16 @@ def test_ui_serves_a_moved_study_on_loopback_and_leaves_no_process(quick, in_pro
             url = f"{address}/api/2.0/mlflow/runs/get?run_id={summary['mlflow']['parent_run_id']}"
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as answer:
                 assert json.load(answer)["run"]["info"]["status"] == "FINISHED"
+            url = f"{address}/get-artifact?path=report.html&run_id={summary['mlflow']['parent_run_id']}"
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as answer:
+                assert answer.read() == (out / "report.html").read_bytes()
             family = ui.children(recursive=True)
             sockets = [each for process in family for each in process.net_connections()]
             assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
         finally:
             ui.terminate()
         assert ui.wait(60) == 0
+    assert list(tmp_path.iterdir()) == [out]
     assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
 
 
@@ -46,6 +50,12 @@ def test_a_study_on_a_server_is_given_its_address(tmp_path, capsys):
 def test_a_store_with_a_password_asks_for_it(tmp_path):
     with pytest.raises(msdf.UserError, match="Set MLFLOW_TRACKING_URI"):
         msdf.ui(study_on("postgresql://***@127.0.0.1/mlflow", tmp_path))
+
+
+def test_a_store_that_is_gone_is_not_made_again_in_its_old_place(tmp_path):
+    with pytest.raises(msdf.UserError, match="is gone"):
+        msdf.ui(study_on(f"sqlite:///{tmp_path}/old/mlflow.db", tmp_path))
+    assert not (tmp_path / "old").exists()
 
 
 def test_a_taken_port_is_refused(tmp_path):

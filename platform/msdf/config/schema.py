@@ -159,7 +159,7 @@ class TrackingConfig(Section):
     @classmethod
     def _has_scheme(cls, uri: str | None) -> str | None:
         if uri and "://" not in uri and not uri.startswith(("file:", "databricks")):
-            raise ValueError("should be a URI, such as http://localhost:5000 or sqlite:///mlflow.db")
+            raise ValueError("should be a URI, such as http://localhost:5000 or sqlite:///mlflow.db, not a folder")
         return uri
 
     @field_validator("register_as")

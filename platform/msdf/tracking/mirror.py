@@ -6,12 +6,13 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msdf.config.secrets import redact
+from msdf.config.secrets import public_uri, redact
 from msdf.errors import first_line
 from msdf.study.folder import StudyFolder
 from msdf.study.plan import Plan
 from msdf.study.record import Record
-from msdf.tracking.store import tracking_uri
+from msdf.tracking.ownership import Owner
+from msdf.tracking.store import registry_uri, tracking_uri
 
 if TYPE_CHECKING:
     from msdf.tracking.writer import Writer
@@ -26,8 +27,9 @@ _PATIENCE_S, _CONNECTING_S, _HURRY_S = 600.0, 60.0, 5.0
 
 class Mirror:
     def __init__(self, plan: Plan, folder: StudyFolder, record: Record) -> None:
-        self.plan, self.record, self.study_id = plan, record, folder.header()["id"]
+        self.plan, self.record, self.owner = plan, record, Owner.of(folder, plan.job.recovery.storage)
         self.uri = tracking_uri(plan.job.tracking.uri, folder.out)
+        self.registry = registry_uri() if plan.job.tracking.register_as else None
         self._known: dict[str, Any] = {"experiment_id": None, "parent_run_id": None, "error": "not reached yet"}
         self._writer: Writer | None = None
         self._ending: tuple[dict[str, Any], list[Path]] | None = None
@@ -43,7 +45,8 @@ class Mirror:
 
     def identifiers(self) -> dict[str, Any]:
         """The `mlflow` part of summary.json. Its `error` says why the copy is behind, if it is."""
-        return {"tracking_uri": redact(self.uri), **self._known}
+        registry = {"registry_uri": public_uri(self.registry)} if self.registry else {}
+        return {"tracking_uri": public_uri(self.uri), **registry, **self._known}
 
     def finish(self, summary: dict[str, Any], files: list[Path], hurry: threading.Event) -> None:
         self._ending, self._progressed = (summary, files), time.monotonic()
@@ -72,13 +75,14 @@ class Mirror:
             self._wake.wait(_INTERVAL_S if self._writer else _RETRY_S)
 
     def _copy(self, ending: tuple[dict[str, Any], list[Path]] | None) -> None:
-        from msdf.tracking.writer import Writer, connect
+        from msdf.tracking.connection import connect
+        from msdf.tracking.writer import Writer
 
         if (writer := self._writer) is None:
-            client = connect(self.uri, self.plan.out)
+            client = connect(self.uri, self.registry)
             if self._given_up:
                 return
-            writer = self._writer = Writer(client, self.plan, self.study_id, self.record.trials)
+            writer = self._writer = Writer(client, self.plan, self.owner, self.record.trials)
         self._known |= {"experiment_id": writer.experiment_id, "parent_run_id": writer.parent_id}
         for trial in self.record.trials:
             if self._given_up:

@@ -11,12 +11,14 @@ from typing import Any
 
 import psutil
 
-from msdf.config.secrets import redact
+from msdf.config.secrets import public_uri
 from msdf.environment import NO_TELEMETRY
 from msdf.errors import UserError
 from msdf.files import read_json
 from msdf.study.folder import StudyFolder
-from msdf.tracking.store import own_uri, tracking_uri
+from msdf.tracking import sqlite
+from msdf.tracking.preflight import check_uri
+from msdf.tracking.store import OWN_STORE, own_uri, sqlite_file, tracking_uri
 
 _LOG = "ui.log"
 
@@ -34,20 +36,23 @@ def open_ui(folder: StudyFolder, port: int | None, say: Callable[[str], Any]) ->
     """Serves on loopback until interrupted. A study on a tracking server needs only its address."""
     named = folder.header()["job"]["tracking"]["uri"]
     known = read_json(folder.summary).get("mlflow", {}) if folder.summary.exists() else {}
-    uri = known.get("tracking_uri") or named
-    if (folder.out / "mlflow.db").exists() and (uri or "mlflow.db").endswith("mlflow.db"):
-        uri = own_uri(folder.out)  # the folder may have moved
-    uri = tracking_uri(uri, folder.out)
+    uri = _store_of(folder.out, known.get("tracking_uri") or named, known.get("parent_run_id"))
     page = f"/#/experiments/{known['experiment_id']}/runs" if known.get("experiment_id") else ""
     if uri.startswith(("http://", "https://")):
-        say(f"This study is on a tracking server: {redact(uri).replace('***@', '').rstrip('/')}{page}")
+        say(f"This study is on a tracking server: {public_uri(uri).replace('***@', '').rstrip('/')}{page}")
         return
     if "***" in uri:
-        if redact(os.environ.get("MLFLOW_TRACKING_URI", "")) != uri:
+        if public_uri(os.environ.get("MLFLOW_TRACKING_URI", "")) != uri:
             raise UserError(f"A study stores no password. Set MLFLOW_TRACKING_URI to {uri}, with its credentials.")
         uri = os.environ["MLFLOW_TRACKING_URI"]
+    check_uri(uri)
     port = _free_port(port)
     say("Starting MLflow.")
+    if store := sqlite_file(uri):
+        if uri != own_uri(folder.out) and not store.exists():
+            raise UserError(f"This study's store, '{store}', is gone. Run the study's command again to rebuild it.")
+        sqlite.create(store)
+        sqlite.follow(store)
     with suppress(KeyboardInterrupt), _server(uri, port, folder.out) as server:
         while server.poll() is None and not _listens(port):
             time.sleep(0.2)
@@ -55,6 +60,15 @@ def open_ui(folder: StudyFolder, port: int | None, say: Callable[[str], Any]) ->
             say(f"MLflow is at http://127.0.0.1:{port}{page} until Ctrl-C.")
         if server.wait():
             raise UserError(f"MLflow's server stopped. Its log is {folder.out / _LOG}.")
+
+
+def _store_of(out: Path, recorded: str | None, parent_id: str | None) -> str:
+    """The folder's own store may be recorded at the place from which the folder came."""
+    uri, own = tracking_uri(recorded, out), out / OWN_STORE
+    may_be_own = not recorded or ((store := sqlite_file(uri)) and store.name == OWN_STORE)
+    if may_be_own and sqlite.is_made(own) and (not parent_id or sqlite.holds_run(own, parent_id)):
+        return own_uri(out)
+    return uri
 
 
 def _listens(port: int) -> bool:
@@ -67,7 +81,7 @@ def _server(uri: str, port: int, out: Path) -> Iterator[psutil.Popen]:
     # The store goes by the environment, where other users of the machine cannot read it.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    with (out / _LOG).open("w") as log:
+    with (out / _LOG).open("a") as log:
         server = psutil.Popen(command, env=NO_TELEMETRY | os.environ | settings, cwd=out, stdout=log, stderr=log)
     try:
         yield server

@@ -1,24 +1,24 @@
 """One connection to MLflow. It learns what the store holds when it opens, so every write is safe to repeat."""
 
-import threading
+import json
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from msdf.config.base import Settings
-from msdf.environment import variables
-from msdf.errors import UserError
-from msdf.files import replacing
 from msdf.study.plan import Plan
 from msdf.study.view import Trial
 from msdf.tracking import entries
-from msdf.tracking.model import log_model
-from msdf.tracking.store import import_mlflow, own_uri
+from msdf.tracking.connection import artifacts_at, open_experiment
+from msdf.tracking.model import log_model, model_tag
+from msdf.tracking.ownership import Owner
+from msdf.tracking.sqlite import artifacts_beside
+from msdf.tracking.store import OWN_STORE, import_mlflow, own_uri
 
 mlflow = import_mlflow()
 _LONGEST_VALUE = 5000
-_CREATING = threading.Lock()  # Alembic's state is global
 
 
 @dataclass
@@ -31,40 +31,52 @@ class _Run:
 
 
 class Writer:
-    def __init__(self, client: Any, plan: Plan, study_id: str, trials: list[Trial]) -> None:
+    def __init__(self, client: Any, plan: Plan, owner: Owner, trials: list[Trial]) -> None:
         self.client, self.uri, self.plan = client, client.tracking_uri, plan
-        self.tags = entries.provenance(plan) | {"msdf.study": study_id}
-        self.experiment_id = self._experiment()
-        found = self._search(f"tags.`msdf.study` = '{study_id}'")
-        self.runs: dict[int, _Run] = {}
+        self.tags = entries.provenance(plan) | {"msdf.study": owner.study_id}
+        experiment = open_experiment(client, plan.job.tracking.experiment)
+        self.experiment_id = experiment.experiment_id
+        found = self._search(f"tags.`msdf.study` = '{owner.study_id}'")
         started = {trial.number: _start_time(trial) for trial in trials}
-        for run in (run for run in found if "msdf.trial" in run.data.tags):
-            number = int(run.data.tags["msdf.trial"])
-            if number not in self.runs and started.get(number) == run.info.start_time:
-                self.runs[number] = _Run(run.info.run_id, _settled_state(run), None, bool(run.data.params))
-            else:  # a request that arrived twice, or a trial that is newer than the backup from which the study came
-                self.client.delete_run(run.info.run_id)
-        parent, *repeats = [run for run in reversed(found) if "msdf.trial" not in run.data.tags] or [None]
-        for run in filter(None, repeats):
-            self.client.delete_run(run.info.run_id)
-        parent = parent or self.client.create_run(self.experiment_id, tags=self.tags, run_name=plan.out.name)
-        self.parent_id, self.parent_tags = parent.info.run_id, parent.data.tags
+        inside = (own_uri(owner.out), artifacts_beside(owner.out / OWN_STORE))
+        parent = self._parent(owner, found, started, (self.uri, experiment.artifact_location) == inside)
+        self.parent_id, self.parent_tags = parent.info.run_id, dict(parent.data.tags)
+        self.parent_location = parent.info.artifact_uri
         self._log(
             self.parent_id,
             params={} if parent.data.params else entries.study_params(plan),
-            tags=entries.encoder_revision(plan, plan.proposer.first.settings()) | {"msdf.state": "running"},
+            tags=entries.encoder_revision(plan, plan.proposer.first.settings())
+            | owner.tags
+            | {"msdf.state": "running"},
         )
+        self.runs: dict[int, _Run] = {}
+        for number, run in _children(parent, found):
+            if started.get(number) != run.info.start_time:  # newer than the backup from which the study came
+                if self.parent_tags.pop(model_tag(number), None):
+                    self.client.delete_tag(self.parent_id, model_tag(number))
+                self.client.delete_run(run.info.run_id)
+            elif number in self.runs:  # a request that arrived twice
+                self.client.delete_run(run.info.run_id)
+            else:
+                self.runs[number] = _Run(run.info.run_id, _settled_state(run), None, bool(run.data.params))
         self.client.update_run(self.parent_id, "RUNNING")
 
-    def _experiment(self) -> str:
-        name = self.plan.job.tracking.experiment
-        if found := self.client.get_experiment_by_name(name):
-            if found.lifecycle_stage != "active":
-                raise UserError(f"the experiment '{name}' is deleted; restore it, or set tracking.experiment")
-            return found.experiment_id
-        beside = (self.plan.out.resolve() / "mlartifacts").as_uri() if self.uri == own_uri(self.plan.out) else None
-        # Without this tag the interface opens on its pages for generative models.
-        return self.client.create_experiment(name, beside, {"mlflow.experimentKind": "custom_model_development"})
+    def _parent(self, owner: Owner, found: list[Any], started: dict[int, int], is_private: bool) -> Any:
+        """The one that this folder goes on with, or a new one. A private store was copied with the folder."""
+
+        def is_ours(parent: Any) -> bool:
+            ahead = any(started.get(number) != run.info.start_time for number, run in _children(parent, found))
+            return is_private or owner.may_continue(parent, ahead)
+
+        parents = [run for run in reversed(found) if "msdf.trial" not in run.data.tags]
+        unused = [run for run in parents if owner.wrote(run) and not run.data.params]  # their replies were lost
+        parent = next(filter(is_ours, owner.candidates(parents) + unused), None)
+        for run in unused:
+            if run is not parent:
+                self.client.delete_run(run.info.run_id)
+        parent = parent or self.client.create_run(self.experiment_id, None, self.tags | owner.tags, self.plan.out.name)
+        owner.last_parent = parent.info.run_id
+        return parent
 
     def _search(self, condition: str) -> list[Any]:
         runs, token = [], None
@@ -111,10 +123,11 @@ class Writer:
         tags = {"msdf.state": status} | ({"mlflow.note.content": summary["finding"]} if "finding" in summary else {})
         tags |= {"msdf.best_trial": str(best["trial"])} if best else {}
         self._log(self.parent_id, entries.study_points(summary, time.time()), tags=tags)
-        for path in files:
-            self.client.log_artifact(self.parent_id, str(path))
         if files:
-            self.client.log_dict(self.parent_id, summary, "summary.json")
+            with tempfile.TemporaryDirectory() as scratch:
+                (copy := Path(scratch, "summary.json")).write_text(json.dumps(summary, indent=2))
+                for path in (*files, copy):
+                    artifacts_at(self.client, self.parent_location).log_artifact(str(path))
         uris = log_model(self, best["trial"]) if best and status == "finished" else {}
         self.client.set_terminated(self.parent_id, entries.STATUS[status])
         return uris
@@ -136,16 +149,12 @@ class Writer:
         )
 
 
-def connect(uri: str, out: Path) -> Any:
-    if uri != own_uri(out):
-        return mlflow.MlflowClient(uri, uri)
-    store = out.resolve() / "mlflow.db"
-    # A pooled connection would outlive the file, which a later study in this process may replace.
-    with _CREATING, variables({"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}):
-        if not store.exists():  # made under another name, as MLflow cannot open one whose creation was cut short
-            with replacing(store) as scratch:
-                mlflow.MlflowClient(uri.removesuffix(store.name) + scratch.name).search_experiments()
-        return mlflow.MlflowClient(uri, uri)
+def _children(parent: Any, runs: list[Any]) -> list[tuple[int, Any]]:
+    return [
+        (int(run.data.tags["msdf.trial"]), run)
+        for run in runs
+        if "msdf.trial" in run.data.tags and run.data.tags.get("mlflow.parentRunId") == parent.info.run_id
+    ]
 
 
 def _start_time(trial: Trial) -> int:
