@@ -35,7 +35,8 @@ def test_a_trial_on_tables_in_memory_is_rerun_from_its_job_file(encoder, frame, 
 
     (tmp_path / "other").mkdir()
     monkeypatch.chdir(tmp_path / "other")
-    rerun = msdf.train(tmp_path / summary["out"] / "trials/1.yaml", quiet=True)
+    moved = (tmp_path / summary["out"]).rename(tmp_path / "moved")
+    rerun = msdf.train(moved / "trials/1.yaml", quiet=True)
     assert rerun["best"]["validation"] == summary["history"][1]["validation"] != summary["history"][0]["validation"]
 
 

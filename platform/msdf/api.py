@@ -34,8 +34,16 @@ def _request(job: JobSource, overrides: Iterable[str], sections: dict[str, Any])
     return make_request(job, parse_overrides(overrides) | flatten(sections))
 
 
+def _use_all_cpus_in_a_job() -> None:
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+        from msdf.cluster.nodes import use_the_nodes_cpus
+
+        use_the_nodes_cpus()
+
+
 def _plan(kind: str, request: Request) -> "Plan":
     silence_telemetry()
+    _use_all_cpus_in_a_job()
     proposer: Callable[..., Any]
     if kind == "tune":
         written = read_space(request)
@@ -43,13 +51,14 @@ def _plan(kind: str, request: Request) -> "Plan":
 
         proposer = partial(Search, written=written)
     elif kind == "ablate":
-        plan = read_plan(request)
-        from msdf.study.ablation import Ablation
-
-        proposer = partial(Ablation, plan=plan)
+        read_plan(request)  # for its mistakes
+        from msdf.study.ablation import Ablation as proposer
     else:
         request.check_options([request.job.model.arch])
         from msdf.study.proposer import Single as proposer
+    from msdf.tracking.preflight import check_uris
+
+    check_uris(request.job.tracking)
     from msdf.study.plan import make_plan
 
     return make_plan(request, proposer)
@@ -129,6 +138,7 @@ def load(model: Location, trust_code: bool = False) -> "Predictor":
     folder = find_model(Path(model).expanduser())
     from msdf.serving.predictor import Predictor
 
+    _use_all_cpus_in_a_job()
     return Predictor(folder, trust_code)
 
 
@@ -143,12 +153,17 @@ def reading_config(overrides: Iterable[str], data: dict[str, Any] | None = None)
 def predict(
     model: Location, file: Location, *overrides: str, data: dict[str, Any] | None = None, trust_code: bool = False
 ) -> list[dict[str, Any]]:
-    """A label and a confidence for each row of a file. For texts in memory, use `load(model).predict(texts)`."""
+    """A label and a confidence for each row of a file, or for each text file of a folder, with its name as `file`.
+
+    For texts in memory, use `load(model).predict(texts)`.
+    """
     config, predictor = reading_config(overrides, data), load(model, trust_code)
     from msdf.serving.tables import file_texts
 
-    chances = predictor.predict_proba(file_texts(predictor, os.fspath(file), config))
-    return [{"label": predictor.labels[row.argmax()], "confidence": float(row.max())} for row in chances]
+    texts, files = file_texts(predictor, os.fspath(file), config)
+    chances = predictor.predict_proba(texts)
+    rows = [{"label": predictor.labels[row.argmax()], "confidence": float(row.max())} for row in chances]
+    return [row | {"file": name} for row, name in zip(rows, files, strict=True)] if files else rows
 
 
 def evaluate(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +12,20 @@ from typing import Any
 PARTIAL_PREFIX = ".partial-"
 
 
+def partial_name(name: str) -> str:
+    return f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{name}"
+
+
+def is_partial(path: Path) -> bool:
+    """Whether msdf wrote it, under `partial_name` or as a temporary folder, and had not finished."""
+    return bool(re.fullmatch(rf"{re.escape(PARTIAL_PREFIX)}([0-9a-f]{{8}}-.+|study\.db|[a-z0-9_]{{8}})", path.name))
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write; it becomes `path` when the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{path.name}")
+    scratch = path.with_name(partial_name(path.name))
     try:
         yield scratch
         with scratch.open("rb") as written:

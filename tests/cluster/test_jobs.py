@@ -1,10 +1,12 @@
 """One cluster of fixed size with a job server: a head that could train, and workers that come and go."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from msdf.cluster.session import connected
 from msdf.errors import UserError
@@ -50,7 +52,7 @@ def submit(cluster, tmp_path_factory):
 
 def test_a_job_outlives_a_stop_and_a_removed_node(cluster, submit, quick, tmp_path):
     faults, out = Faults(tmp_path), cluster.home / "msdf/runs/job"
-    job = [*quick, *faults.search("none", "wait-a", "wait-b"), "out=runs/job"]
+    job = [*quick, *faults.search("none", "wait-a", "wait-b"), "out=runs/job", "tracking.uri=sqlite:///all.db"]
     job += ["resources.gpus_per_worker=0", "resources.cpus_per_worker=2"]
     with submit("first", *job) as first:
         first.until(faults.waiting)
@@ -71,9 +73,11 @@ def test_a_job_outlives_a_stop_and_a_removed_node(cluster, submit, quick, tmp_pa
         assert second.wait() == 0
         log = second.output.partition("Tailing logs")[2]
     assert "Report" in log and "pid=" not in log and "Traceback" not in log
-    trials = by_fault(assert_whole(out, 3))
+    trials = by_fault(assert_whole(out, 3, f"sqlite:///{cluster.home}/msdf/all.db"))
+    assert list(cluster.home.glob("msdf/mlartifacts/*/artifacts/report.html"))
     assert finished_trials(out).items() >= kept.items()
     assert all(line["validation"] == trials["none"]["validation"] for line in trials.values())
+    assert int((faults.marks / "threads").read_text()) > 1 or os.cpu_count() == 1
     assert not cluster.head.raylets() & {raylet for fault in trials for *_, raylet in faults.calls(fault)}
 
 
@@ -84,6 +88,15 @@ def test_a_job_whose_every_trial_fails_stops_early_and_fails(cluster, submit, qu
         assert "No trial gave a model" in job.output and "a bug in the head" in job.output
     summary = summary_of(cluster.home / "msdf/hopeless")
     assert (summary["status"], summary["trials"]["failed"]) == ("failed", 4)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the pretend GPU would be real")
+def test_a_booked_gpu_that_torch_cannot_use_is_an_error_and_nothing_trains(cluster, quick, tmp_path):
+    faults, hidden = Faults(tmp_path), {"MSDF_PRETEND_GPUS": "0"}
+    with cluster.msdf("train", *quick, faults.head, f"out={tmp_path}/out", env=hidden) as driver:
+        assert driver.wait() == 2
+        assert "booked a GPU" in driver.output and "resources.gpus_per_worker=0" in driver.output
+    assert not faults.calls("none")
 
 
 def test_two_trials_share_a_gpu(cluster, quick, tmp_path):

@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 
@@ -8,7 +7,9 @@ import pytest
 
 import msdf
 from msdf.errors import UserError
+from tests.support.encoders import save_encoder
 from tests.support.plans import plan_of, play
+from tests.support.whole import finished_trials
 
 RIVALS = {"msdf": {}, "cnn": {"model.arch": "cnn"}, "gat": {"model.arch": "gat"}}
 TUNED = {"train": {"lr": 7e-5, "epochs": 9, "frozen_layers": 1}, "model": {"dropout": 0.45, "num_heads": 8}}
@@ -59,10 +60,8 @@ def test_the_command_line_reaches_a_plan_that_sets_the_architecture(ablation):
     assert found == {"msdf": (None, 1), "cnn": (7, 1), "gat": (None, 1)}
 
 
-def test_a_search_s_best_settings_go_to_its_own_architecture(ablation, quick, tmp_path):
-    tuned = plan_of("train", *quick, "model.arch=attention_pool", "train.lr=7e-5", "model.alpha=0.9", "train.seed=8")
-    best = {"settings": tuned.proposer.first.settings("model", "train")}
-    (tmp_path / "summary.json").write_text(json.dumps({"status": "finished", "best": best}))
+def test_a_search_s_best_settings_go_to_its_own_architecture(ablation, quick, tmp_path, in_process):
+    msdf.train(*quick, "model.arch=attention_pool", "train.lr=7e-5", "model.alpha=0.9", "train.seed=8", out=tmp_path)
     variants = {"best": None, "narrow": {"model": {"hidden_dim": 8}}, "cls": {"model.arch": "cls"}}
     plan = ablation(variants, f"ablation.start_from={tmp_path}", "train.batch_size=4", job={"train": {"lr": 1}})
     assert by_variant(plan, "train.lr", "model.alpha", "train.batch_size", "train.seed") == {
@@ -71,6 +70,25 @@ def test_a_search_s_best_settings_go_to_its_own_architecture(ablation, quick, tm
         "cls": (2e-4, None, 4, 0),
     }
     assert plan.proposer.variants[0].origin == f"the best settings of {tmp_path}"
+
+
+def test_after_a_search_seeds_are_fresh_and_another_encoder_has_its_own_recipe(quick, in_process, tmp_path):
+    other = save_encoder(tmp_path / "other", hidden_size=24, num_attention_heads=3)
+    space = "search.space={train.lr: [7e-5], model.dropout: [0.15], model.num_heads: [16], train.max_length: [5]}"
+    search = msdf.tune(*quick, space, "search.confirm_top=1", "search.confirm_seeds=1", out=tmp_path / "search")
+    assert {line["seed"] for line in search["history"]} == {0, 1}
+    job = [*quick, f"ablation.plan={{same: {{}}, other: {{model.encoder: {other}}}}}", "ablation.seeds=2"]
+    job += [f"ablation.start_from={tmp_path}/search"]
+    summary = msdf.ablate(*job, out=tmp_path / "out")
+    keys = ("train.seed", "train.lr", "model.dropout", "model.num_heads", "train.max_length")
+    whole = msdf.check(*quick)["tokens"]["max_length"]
+    assert [tuple(trial["settings"][key] for key in keys) for trial in finished_trials(tmp_path / "out").values()] == [
+        (seed, *settings) for seed in (2, 3) for settings in [(7e-5, 0.15, 16, 5), (2e-4, 0.3, 3, whole)]
+    ]
+    assert "its own encoder's rates" in summary["variants"][1]["origin"]
+
+    msdf.tune(*quick, space, "search.confirm_top=1", "search.confirm_seeds=2", out=tmp_path / "search")
+    assert msdf.ablate(*job, out=tmp_path / "out")["history"] == summary["history"]
 
 
 def test_a_sweep_of_two_keys_is_their_cross(ablation):

@@ -41,6 +41,7 @@ class LocalCluster(ExitStack):
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_worker_niceness": "0",
             "GLOO_SOCKET_IFNAME": "lo",
+            "MSDF_PRETEND_GPUS": "1",
         }
         options = [f"--port={self.address.partition(':')[2]}", f"--ray-client-server-port={free_port()}"]
         options += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
@@ -59,9 +60,9 @@ class LocalCluster(ExitStack):
     def ray(self, *arguments, env=None, cwd=None):
         return Command(self.python, "-m", "ray.scripts.scripts", *arguments, env=self.env | (env or {}), cwd=cwd)
 
-    def msdf(self, *arguments):
+    def msdf(self, *arguments, env=None):
         """A driver that has msdf, and joins the cluster by its address."""
-        return msdf_command(*arguments, f"resources.address={self.address}", env=self.env, cwd=self.home)
+        return msdf_command(*arguments, f"resources.address={self.address}", env=self.env | (env or {}), cwd=self.home)
 
     def _started(self, node):
         self.enter_context(node)

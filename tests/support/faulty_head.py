@@ -34,6 +34,7 @@ class Faulty(msdf.Head):
         with (self.marks / f"{self.name}.{'train' if self.training else 'eval'}").open("a") as calls:
             print(len(logits), os.getpid(), os.getppid(), file=calls)
         if not self.training:
+            (self.marks / "threads").write_text(str(torch.get_num_threads()))  # the driver's, in the end
             return logits
         self.steps += 1
         if fault == "nan":

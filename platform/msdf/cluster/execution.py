@@ -1,5 +1,6 @@
 """Runs a study's trials on Ray."""
 
+import os
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ def starting(plan: Plan, conductor: Conductor, stop: threading.Event) -> Iterato
     machine = this_machine() if is_embedded(resources.address) else None
     with (
         tempfile.TemporaryDirectory(prefix="msdf-", ignore_cleanup_errors=True) as scratch,
-        connected(resources.address),
+        connected(resources.address) as vital,
         variables(trainer.SETTINGS),
     ):
         cluster = Cluster.embedded(machine) if machine else Cluster.joined()
@@ -62,9 +63,11 @@ def starting(plan: Plan, conductor: Conductor, stop: threading.Event) -> Iterato
         worker_config = {
             "inputs": {name: ray.put(view.inputs()) for name, view in plan.materials.encoders.items()},
             "head_sources": plan.head_sources,
+            "pretend_gpus": os.environ.get("MSDF_PRETEND_GPUS") == "1",
         }
         site = trainer.Site(slot, worker_config, scratch, private=machine is not None)
         fleet = Fleet(site, cluster, lambda: min(conductor.wanted, most), plan.job.recovery.stall_minutes, stop)
+        fleet.watch(vital)
         try:
             yield Execution(conductor, fleet, most)
         finally:

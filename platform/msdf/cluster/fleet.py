@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import psutil
 import ray
 
 from msdf.cluster import HEAD
@@ -16,6 +17,7 @@ from msdf.cluster.demand import Demand
 from msdf.cluster.mailbox import Mailbox, Parts
 from msdf.cluster.nodes import Cluster
 from msdf.cluster.trainer import Site, SlotTrainer
+from msdf.errors import UserError
 from msdf.study.capacity import training_nodes
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,7 @@ class Fleet:
         self.site = replace(site, worker_config=site.worker_config | {"mailbox": self.mailbox})
         self.status: dict[int, dict[str, Any]] = {}
         self.fatal: str | None = None
-        self.closing = threading.Event()
+        self.closing, self.broken = threading.Event(), threading.Event()
         self._trainers: dict[int, threading.Thread] = {}
         self._on_head: set[int] = set()
         self._numbers = itertools.count()
@@ -59,6 +61,20 @@ class Fleet:
 
     def fail(self, error: BaseException) -> None:
         self.fatal = f"Ray failed on the driver's node: {_cause(error)}"
+
+    def watch(self, vital: list[psutil.Process]) -> None:
+        """Ray does not tell a driver that its raylet has died: its calls wait for good, or it ends the driver."""
+
+        def look() -> None:
+            while not self.closing.wait(0.05):
+                for process in vital:
+                    if process.status() == psutil.STATUS_ZOMBIE:
+                        self.fatal = f"Ray's {process.name()} was killed, perhaps for lack of memory"
+                        self.site.leaving.set()
+                        self.broken.set()
+                        self.closing.set()
+
+        threading.Thread(target=look, name="msdf-watch", daemon=True).start()
 
     def close(self, leaving: bool) -> None:
         """Ray frees what a job held when its driver leaves. One that stays connected has to see the trainers out."""
@@ -79,6 +95,8 @@ class Fleet:
                 if self.closing.wait(_TICK_S):
                     break
             self.closing.set()
+            if self.broken.is_set():
+                return
             self._demand.ask_for(0)
             self._kill(ray.get(self.mailbox.close.remote(), timeout=_GRACE_S))
         except Exception as error:
@@ -115,7 +133,9 @@ class Fleet:
         number = next(self._numbers)
         if selector is None:
             self._on_head.add(number)
-        self._trainers[number] = threading.Thread(target=self._train, args=(number, selector), daemon=True)
+        self._trainers[number] = threading.Thread(
+            target=self._train, args=(number, selector), name="msdf-slot", daemon=True
+        )
         self._trainers[number].start()
 
     def _kill(self, slots: list[Parts]) -> None:
@@ -128,7 +148,10 @@ class Fleet:
         try:
             SlotTrainer(number, self.site, selector).fit()
         except Exception as error:
-            if not self.closing.is_set():
+            causes = getattr(error, "worker_failures", {}).values()
+            if refusal := next((cause for cause in causes if isinstance(cause, UserError)), None):
+                self.fatal = str(refusal)
+            elif not self.closing.is_set():
                 log.warning("Slot %d ended: %s", number, error)
                 self._note_loss(number, error)
 

@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 Message = dict[str, Any]
 WAIT = "wait"
 _LONGEST_WAIT_S = 20  # a worker's team mates wait in a collective call, which must not time out
+_LONGEST_TICK_S = 2.0  # a longer gap between the driver's questions means that the machine was frozen, workers too
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class _Slot:
     device: str
     trial: int | None = None
     share_done: float = 0.0
-    heard: float = field(default_factory=time.monotonic)
+    silent_s: float = 0.0
     parcel: Any = None
     answer: asyncio.Future[bool] | None = None
 
@@ -42,6 +43,7 @@ class Mailbox:
         self._retiring: set[int] = set()
         self._newest_slot = -1
         self._closed = False
+        self._asked = time.monotonic()
 
     def _notify(self) -> None:
         self._changed.set()
@@ -62,7 +64,7 @@ class Mailbox:
             if self._orders:
                 mine = self._slots[slot]
                 mine.trial, order = self._orders.popleft()
-                mine.share_done, mine.heard = 0.0, time.monotonic()
+                mine.share_done, mine.silent_s = 0.0, 0.0
                 return order
             if len(self._slots) > self._slots_wanted:
                 break
@@ -84,7 +86,7 @@ class Mailbox:
 
     async def heartbeat(self, slot: int, share_done: float) -> None:
         if mine := self._slots.get(slot):
-            mine.share_done, mine.heard = share_done, time.monotonic()
+            mine.share_done, mine.silent_s = share_done, 0.0
 
     # Called by stand-ins.
 
@@ -109,7 +111,7 @@ class Mailbox:
         if not goes_on:
             self._messages.pop(trial, None)
         if slot := self._slot_of(trial):
-            answer, slot.answer, slot.parcel, slot.heard = slot.answer, None, None, time.monotonic()
+            answer, slot.answer, slot.parcel, slot.silent_s = slot.answer, None, None, 0.0
             slot.trial = trial if goes_on else None
             if answer:
                 answer.set_result(goes_on)
@@ -139,13 +141,16 @@ class Mailbox:
         if (slots_wanted, retiring) != (self._slots_wanted, self._retiring):
             self._slots_wanted, self._retiring = slots_wanted, retiring
             self._notify()
-        now = time.monotonic()
+        before, self._asked = self._asked, time.monotonic()
+        for slot in self._slots.values():
+            if slot.trial is not None and not slot.answer:
+                slot.silent_s += min(self._asked - before, _LONGEST_TICK_S)
         return {
             number: {
                 "trial": slot.trial,
                 "device": slot.device,
                 "share_done": slot.share_done,
-                "silent_s": now - slot.heard if slot.trial is not None and not slot.answer else 0,
+                "silent_s": slot.silent_s,
             }
             for number, slot in self._slots.items()
         }

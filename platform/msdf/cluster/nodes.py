@@ -1,6 +1,8 @@
 """The nodes that a study has now, and those that an autoscaler may give it."""
 
+import json
 import math
+import os
 from dataclasses import dataclass
 
 import psutil
@@ -16,6 +18,16 @@ def this_machine() -> list[Nodes]:
 
     memory = psutil.virtual_memory().available
     return [Nodes(utils.get_num_cpus(override_docker_cpu_warning=True), torch.cuda.device_count(), memory, 1, True)]
+
+
+def use_the_nodes_cpus() -> None:
+    """A job's driver inherits one thread from Ray's supervisor, yet scores whole splits. A job's own value stands."""
+    job = json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])
+    if os.environ.get("OMP_NUM_THREADS") == "1" and "OMP_NUM_THREADS" not in job["runtime_env"].get("env_vars", {}):
+        import torch
+
+        os.environ["OMP_NUM_THREADS"] = str(cpus := max(int(this_machine()[0].cpus), 1))
+        torch.set_num_threads(cpus)
 
 
 def _nodes(resources: dict[str, float], count: int = 1) -> Nodes:

@@ -20,7 +20,7 @@ from ray._private import worker as ray_worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 import msdf
-from msdf.config.secrets import redact
+from msdf.config.secrets import public_uri, redact
 from msdf.environment import NO_TELEMETRY, variables
 from msdf.errors import UserError, first_line
 
@@ -30,15 +30,16 @@ def is_embedded(address: str | None) -> bool:
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
-    """A connection that the caller made is used and left open."""
+def connected(address: str | None) -> Iterator[list[psutil.Process]]:
+    """Yields a private Ray's raylet, if there is one. The caller's own connection is used and left open."""
     with ExitStack() as stack:
+        vital = []
         if is_embedded(address):
-            stack.enter_context(embedded())
+            vital = stack.enter_context(embedded())
         elif not ray.is_initialized():
             _join(address or os.environ["RAY_ADDRESS"])
             stack.callback(ray.shutdown)
-        yield
+        yield vital
 
 
 def _join(address: str) -> None:
@@ -54,11 +55,14 @@ def _join(address: str) -> None:
             socket.create_connection((host_and_port[0], int(host_and_port[1])), timeout=30).close()
         ray.init(address, runtime_env=None if in_job else {"py_modules": [msdf]})
     except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise UserError(f"Cannot join the Ray cluster at '{redact(address)}': {redact(first_line(error))}") from None
+        cause = redact(first_line(error), address)
+        raise UserError(f"Cannot join the Ray cluster at '{public_uri(address)}': {cause}") from None
 
 
 @contextmanager
-def embedded() -> Iterator[None]:
+def embedded() -> Iterator[list[psutil.Process]]:
+    if os.name != "posix":
+        raise UserError("A private Ray needs a POSIX shell and process groups. On Windows, run msdf inside WSL 2.")
     # Not under TMPDIR or `out`: Ray's socket paths must fit in 107 bytes.
     with (
         tempfile.TemporaryDirectory(prefix="msdf-", dir="/tmp", ignore_cleanup_errors=True) as scratch,
@@ -93,7 +97,7 @@ def embedded() -> Iterator[None]:
                     with variables(inherited), _starting_in(group):
                         ray.init("local", include_dashboard=False, _temp_dir=scratch)
                         started = [child for child in psutil.Process().children() if child not in earlier]
-                    yield
+                    yield [process for process in started if process.name() == "raylet"]
                 finally:
                     _stop(started)
         finally:

@@ -2,15 +2,20 @@
 
 import gc
 import pickle
+import socket
 import time
 import traceback
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ray
 import ray.train
 
 from msdf.cluster.mailbox import WAIT, Message, Parts
+from msdf.errors import UserError, first_line
+
+if TYPE_CHECKING:
+    import torch
 
 _HEARTBEAT_S = 0.5
 
@@ -36,11 +41,28 @@ def _cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}\n\n{''.join(traceback.format_tb(error.__traceback__)[-6:])}".strip()
 
 
+def _booked_gpu() -> "torch.device":
+    import torch
+    from ray.train.torch import get_device
+
+    try:
+        torch.cuda.init()
+        torch.ones(1, device=(device := get_device())).sum().item()  # fails on a card that torch has no kernels for
+    except (AssertionError, RuntimeError) as error:
+        if "out of memory" in str(error):  # a neighbour's doing, which may pass
+            raise
+        cause = first_line(error) if torch.version.cuda or torch.version.hip else "this build has no CUDA"
+        raise UserError(
+            f"A trial booked a GPU on {socket.gethostname()}, but torch {torch.__version__} cannot use it: {cause}. "
+            "Mend that node's driver or its torch, or train on CPUs with resources.gpus_per_worker=0"
+        ) from None
+    return device
+
+
 def serve(config: dict[str, Any]) -> None:
     # Imported here, as Ray Train's controller loads this module too and needs none of it.
     gc.disable()  # the imports make a million objects, and no garbage
     import torch
-    from ray.train.torch import get_device
 
     from msdf.config import plugins
     from msdf.training.allocator import keep_freed_memory
@@ -49,7 +71,7 @@ def serve(config: dict[str, Any]) -> None:
 
     mailbox, slot, context = config["mailbox"], config["slot"], ray.train.get_context()
     torch.set_num_threads(config["cpus"])
-    device = get_device() if config["gpus"] and torch.cuda.is_available() else torch.device("cpu")
+    device = _booked_gpu() if config["gpus"] and not config["pretend_gpus"] else torch.device("cpu")
     team = Team(device, context.get_world_rank(), context.get_world_size())
     if device.type == "cuda":
         torch.cuda.set_device(device)

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A checkout holds the shipped files at its top; a wheel holds them inside the package.
 SHIPPED = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parents[1]
 JOBS, SPACES, PLANS = SHIPPED / "jobs", SHIPPED / "search_spaces", SHIPPED / "search_spaces" / "ablations"
+_LONGEST, _DEEPEST = 500_000, 32
 _MERGE = "tag:yaml.org,2002:merge"
 _LOOKALIKES = {
     "\t": "a tab, which YAML does not take for spaces",
@@ -22,10 +24,35 @@ _LOOKALIKES = {
 }
 
 
+class _TooLarge(Exception):
+    pass
+
+
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for the schema to type: YAML's own guesses make 3e-5 a text and the label `no` false."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def __init__(self, source: str | bytes) -> None:
+        super().__init__(source)
+        self._extents: dict[yaml.Node, tuple[int, int]] = {}  # characters and depth, with every alias written out
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_alias, node = self.check_event(yaml.AliasEvent), super().compose_node(parent, index)
+        assert node is not None
+        if is_alias and node not in self._extents:
+            raise _TooLarge("an anchor holds itself")
+        if isinstance(node, yaml.ScalarNode):
+            self._extents[node] = len(node.value) + 1, 0
+        elif not is_alias:
+            children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+            sizes, depths = zip((1, 0), *(self._extents[child] for child in children), strict=True)
+            self._extents[node] = size, depth = sum(sizes), max(depths) + 1
+            if depth > _DEEPEST:
+                raise RecursionError
+            if size > _LONGEST:
+                raise _TooLarge(f"with its anchors written out, it is over {_LONGEST:,} characters long")
+        return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, seen = super().compose_mapping_node(anchor), set()
@@ -43,8 +70,14 @@ _TextLoader.add_implicit_resolver(_MERGE, re.compile(r"^<<$"), ["<"])
 
 
 def parse_yaml(source: str | bytes, name: str) -> Any:
+    if len(source) > _LONGEST:
+        raise UserError(f"{name} is over the limit of {_LONGEST:,} bytes for settings.")
     try:
         return yaml.load(source, _TextLoader)
+    except _TooLarge as error:
+        raise UserError(f"{name} is too large: {error}.") from None
+    except RecursionError:
+        raise UserError(f"{name} is nested more than {_DEEPEST} deep.") from None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line, text = (f", line {mark.line + 1}", mark.buffer or "") if mark else ("", "")
@@ -72,7 +105,8 @@ def locate(name: str, shipped: Path, what: str) -> Path:
 
 def read_mapping(path: Path) -> dict[str, Any]:
     try:
-        document = parse_yaml(path.read_bytes(), str(path)) or {}
+        with path.open("rb") as file:
+            document = parse_yaml(file.read(_LONGEST + 1), str(path)) or {}
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     if not isinstance(document, dict):

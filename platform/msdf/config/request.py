@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from msdf.config.architectures import BUILT_IN
 from msdf.config.base import Settings
 from msdf.config.documents import JOBS, locate, parse_yaml, read_mapping
+from msdf.config.origin import Origin
 from msdf.config.paths import DATA_FILES, SPLITS, anchored, in_folder, portable
 from msdf.config.schema import Job, flatten
 from msdf.config.validation import applicable, arch_of, check_keys, make_job
@@ -29,10 +30,15 @@ class Request:
     tables: dict[str, Any]  # DataFrames and Datasets, by split
     job: Job
     home: Path  # the job file's folder
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def given(self) -> Settings:
-        return self.written | self.pinned
+        return self.origin.defaults | self.written | self.pinned
+
+    def continuing(self, origin: Origin) -> "Request":
+        request = replace(self, origin=origin)
+        return replace(request, job=make_job(applicable(request.given)))
 
     def check_options(self, archs: Iterable[str]) -> None:
         """Refuse an option that none of the study's architectures has, or a value that one of them cannot take."""

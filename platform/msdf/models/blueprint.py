@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+BERT_LAYERS = {"bert", "roberta", "xlm-roberta"}
+PACKABLE = BERT_LAYERS | {"distilbert", "modernbert"}
 _POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "camembert", "mpnet"}
 
 
@@ -17,6 +19,7 @@ class Blueprint:
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     # The token ids that the data holds. Only their embeddings are kept, which spares the optimizer the rest.
     tokens_in_use: np.ndarray | None = None
+    revision: str | None = None  # the commit to take an encoder's own code from
 
 
 def first_position(config: Any) -> int:

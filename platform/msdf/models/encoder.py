@@ -12,14 +12,11 @@ from transformers.initialization import no_init_weights
 
 from msdf.config.schema import ModelConfig
 from msdf.models.attention import attend, flash_attend, flash_fits
-from msdf.models.blueprint import Blueprint, embedding_key, first_position
+from msdf.models.blueprint import BERT_LAYERS, PACKABLE, Blueprint, embedding_key, first_position
 from msdf.models.graphs import Graphed
 from msdf.models.kernels import spare_rows
 from msdf.models.layout import Layout, Spans
 from msdf.models.tokens import Tokens
-
-_BERT_LAYERS = {"bert", "roberta", "xlm-roberta"}
-PACKABLE = _BERT_LAYERS | {"distilbert", "modernbert"}
 
 
 def _packed_attention(
@@ -93,6 +90,7 @@ class Encoder(nn.Module):
                 dtype=torch.float32,
                 trust_remote_code=choice.trust_remote_code,
                 attn_implementation="msdf_packed" if self.packed else None,
+                **_code_revision(config, blueprint),
             )
         if hasattr(self.model, "pooler"):
             self.model.pooler = None
@@ -120,7 +118,7 @@ class Encoder(nn.Module):
         filled, spare = Layout(np.concatenate([layout.lengths, filler]), layout.device), int(filler.sum())
         positions = layout.tensor(np.pad(layout.positions, (0, spare)) + first_position(config))
         inputs = (torch.cat([ids, ids[:1].expand(spare)]), positions)
-        can_skip = first_token_only and config.model_type in _BERT_LAYERS and self._reads_one_layer
+        can_skip = first_token_only and config.model_type in BERT_LAYERS and self._reads_one_layer
         firsts = len(layout.lengths) if can_skip else 0
         if graphed:
             longest = max(2 ** (filled.longest - 1).bit_length(), 128)
@@ -172,13 +170,19 @@ class Encoder(nn.Module):
         return torch.cat(layers, -1) if self.layers == "concat_last_four" else torch.stack(layers).sum(0)
 
 
+def _code_revision(config: Any, blueprint: Blueprint) -> dict[str, Any]:
+    """For an encoder whose code is its own, and lies in its own repository."""
+    own = not type(config).__module__.startswith("transformers.") and "--" not in config.auto_map.get("AutoModel", "--")
+    return {"code_revision": blueprint.revision} if own else {}
+
+
 def _configure(blueprint: Blueprint, choice: ModelConfig) -> Any:
     saved = dict(blueprint.config)
     if saved["model_type"] in transformers.CONFIG_MAPPING:
         config = transformers.CONFIG_MAPPING[saved["model_type"]].from_dict(saved)
     else:
         config = transformers.AutoConfig.from_pretrained(
-            choice.encoder, revision=choice.revision, trust_remote_code=choice.trust_remote_code
+            choice.encoder, revision=blueprint.revision, trust_remote_code=choice.trust_remote_code
         )
     if choice.layers == "second_to_last":
         config.num_hidden_layers -= 1

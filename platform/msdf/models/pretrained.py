@@ -1,8 +1,10 @@
 """Fetches an encoder's configuration, tokenizer and weights from the hub or a folder. Only the driver does."""
 
+import copy
 import hashlib
+import importlib.util
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,13 @@ from tokenizers import Tokenizer
 from transformers.utils import cached_file
 
 from msdf.config.schema import ModelConfig
+from msdf.environment import variables
 from msdf.errors import UserError, first_line
-from msdf.models.blueprint import Blueprint, embedding_key, first_position
+from msdf.models.blueprint import PACKABLE, Blueprint, embedding_key, first_position
 
 _LONGEST = 8192
+# What a tokenizer may need, by the word in Transformers' error. It tries tiktoken when it has no sentencepiece.
+_TOKENIZER_PACKAGES = {"tiktoken": "sentencepiece"} | {name: name for name in ("sentencepiece", "fugashi", "rjieba")}
 
 
 @dataclass(frozen=True)
@@ -37,32 +42,31 @@ class Pretrained:
 
     @property
     def blueprint(self) -> Blueprint:
-        return Blueprint(self.config.to_dict(), self.tokenizer.get_vocab_size())
+        return Blueprint(self.config.to_dict(), self.tokenizer.get_vocab_size(), revision=self.revision)
 
 
 @contextmanager
-def _fetching(name: str) -> Iterator[None]:
+def _fetching(name: str, problem: str) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        yield
+        # Or Transformers asks a service on the hub to convert a model that has no safetensors.
+        with variables({"DISABLE_SAFETENSORS_CONVERSION": "1"}):
+            yield
     except Exception as error:  # the hub, the file formats and each model's code all raise their own kinds
         if "trust_remote_code" in str(error):
             raise UserError(
                 f"The encoder '{name}' brings code of its own. To run that code, set model.trust_remote_code=true."
             ) from error
-        raise UserError(
-            f"model.encoder: '{name}' is not a model folder or a hub model that can be loaded: {first_line(error)}"
-        ) from error
+        raise UserError(f"model.encoder: '{name}' {problem}: {first_line(error)}") from error
 
 
-def _source(choice: ModelConfig) -> dict[str, Any]:
-    return {"revision": choice.revision, "trust_remote_code": choice.trust_remote_code}
-
-
-def _revision(choice: ModelConfig) -> str:
+def _revision(choice: ModelConfig, recorded: str | None) -> str:
     folder = Path(choice.encoder)
     if not folder.is_dir():
+        if recorded:
+            with suppress(OSError):  # a commit that is gone: the study will say that the files have changed
+                return Path(str(cached_file(choice.encoder, "config.json", revision=recorded))).parent.name
         return Path(str(cached_file(choice.encoder, "config.json", revision=choice.revision))).parent.name
     digest = hashlib.sha256()
     for path in sorted(folder.iterdir()):
@@ -72,32 +76,102 @@ def _revision(choice: ModelConfig) -> str:
     return digest.hexdigest()[:40]
 
 
-def open_encoder(choice: ModelConfig) -> Pretrained:
-    with _fetching(choice.encoder):
-        config = transformers.AutoConfig.from_pretrained(choice.encoder, **_source(choice))
-        wrapper = transformers.AutoTokenizer.from_pretrained(choice.encoder, **_source(choice))
-        tokenizer, revision = wrapper.backend_tokenizer, _revision(choice)
+def open_encoder(choice: ModelConfig, recorded: str | None = None) -> Pretrained:
+    """Every file comes from one commit of the hub: the `recorded` one, if a stored study names it."""
+    name = choice.encoder
+    with _fetching(name, "is not a model folder or a hub model that can be loaded"):
+        revision = _revision(choice, recorded)
+        config = transformers.AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=choice.trust_remote_code
+        )
+    _check_kind(choice, config)
+    wrapper = _open_tokenizer(choice, revision)
+    positions = getattr(config, "max_position_embeddings", None) or -1  # -1 stands for no limit
+    longest = min(positions - first_position(config) if positions > 0 else _LONGEST, wrapper.model_max_length, _LONGEST)
+    return Pretrained(choice, config, wrapper.backend_tokenizer, wrapper.unk_token_id, longest, revision)
+
+
+def _open_tokenizer(choice: ModelConfig, revision: str) -> Any:
+    name = choice.encoder
+    try:
+        with _fetching(name, "has a tokenizer that cannot be loaded"):
+            wrapper = transformers.AutoTokenizer.from_pretrained(
+                name, revision=revision, trust_remote_code=choice.trust_remote_code
+            )
+    except UserError as error:
+        raise _lacking_package(name, error) or error from error.__cause__
+    if not hasattr(wrapper, "backend_tokenizer"):
+        raise UserError(
+            f"model.encoder: the tokenizer of '{name}', {type(wrapper).__name__}, exists only in Python, and a saved "
+            "model needs one that the tokenizers library can run. Choose an encoder that has a tokenizer.json."
+        )
+    tokenizer = wrapper.backend_tokenizer
     if tokenizer.get_vocab_size() <= len(wrapper.all_special_ids):
+        raise UserError(f"model.encoder: '{name}' has no tokenizer files, such as tokenizer.json or vocab.txt.")
+    tokenizer.no_padding()
+    added = tokenizer.encode("a").special_tokens_mask
+    before, after = added.index(0), added[::-1].index(0)
+    if (before, after) != (1, 1):
         raise UserError(
-            f"model.encoder: '{choice.encoder}' has no tokenizer files, such as tokenizer.json or vocab.txt."
+            f"model.encoder: '{name}' is not a BERT-like encoder, which puts one special token before a text and one "
+            f"after it. Its tokenizer puts {before} before and {after} after."
         )
-    if config.is_encoder_decoder or tokenizer.num_special_tokens_to_add(False) != 2:
-        raise UserError(
-            f"model.encoder: '{choice.encoder}' ({config.model_type}) is not a BERT-like encoder, which reads in both "
-            "directions and puts one token before a text and one after it."
-        )
-    positions = getattr(config, "max_position_embeddings", _LONGEST) - first_position(config)
-    longest = min(positions, wrapper.model_max_length, _LONGEST)
-    return Pretrained(choice, config, tokenizer, wrapper.unk_token_id, longest, revision)
+    return wrapper
+
+
+def _lacking_package(name: str, error: UserError) -> UserError | None:
+    said = str(error.__cause__).lower()
+    for word, package in _TOKENIZER_PACKAGES.items():
+        if word in said and not importlib.util.find_spec(package):
+            return UserError(f"model.encoder: the tokenizer of '{name}' needs a package: pip install {package}")
+    return None
+
+
+def _check_kind(choice: ModelConfig, config: Any) -> None:
+    """Asks a random model of one layer, so that a large decoder is refused before it is downloaded."""
+    if config.is_encoder_decoder:
+        raise UserError(f"model.encoder: '{choice.encoder}' is an encoder-decoder, not a BERT-like encoder.")
+    if config.model_type in PACKABLE and not any(getattr(config, key, 0) for key in ("is_decoder", "is_causal")):
+        return  # which spares the usual encoders the seconds that importing their code takes
+    reads_ahead = True
+    with suppress(Exception), torch.random.fork_rng([]):  # if it cannot shrink, the whole model is asked later
+        small = copy.deepcopy(config)
+        small.num_hidden_layers, small.vocab_size, small.pad_token_id = 1, 8, 0
+        trusted = choice.trust_remote_code
+        model = transformers.AutoModel.from_config(small, dtype=torch.float32, trust_remote_code=trusted)
+        for parameter in model.parameters():
+            torch.nn.init.normal_(parameter, std=0.1)  # some start with a branch at zero
+        reads_ahead = _reads_ahead(model)
+    if not reads_ahead:
+        raise _decoder(choice)
+
+
+@torch.no_grad()
+def _reads_ahead(model: Any) -> bool:
+    """Whether the first token's vector depends on the tokens after it."""
+    texts = (torch.tensor([[4, word, word, 7]]) for word in (5, 6))
+    one, other = (model.eval()(input_ids=ids, attention_mask=torch.ones_like(ids))[0][0, 0] for ids in texts)
+    return not (one - other).norm() <= 1e-6 * one.norm()
+
+
+def _decoder(choice: ModelConfig) -> UserError:
+    return UserError(
+        f"model.encoder: '{choice.encoder}' is a decoder, whose first token sees none of the text. "
+        "Choose a BERT-like encoder, which reads in both directions."
+    )
 
 
 def load_weights(encoder: Pretrained) -> tuple[dict[str, np.ndarray], str]:
     """The encoder's weights in float32, and the key of its word embeddings."""
-    name = encoder.choice.encoder
-    with _fetching(name):
+    name, trusted = encoder.choice.encoder, encoder.choice.trust_remote_code
+    with _fetching(name, "has weights that cannot be loaded"):
         model, loading = transformers.AutoModel.from_pretrained(
-            name, dtype=torch.float32, output_loading_info=True, **_source(encoder.choice)
+            name, dtype=torch.float32, output_loading_info=True, revision=encoder.revision, trust_remote_code=trusted
         )
     if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
         raise UserError(f"model.encoder: '{name}' lacks {len(missing)} of its weights, such as {missing[0]}.")
+    with _fetching(name, "cannot read a text"):
+        reads_ahead = _reads_ahead(model)
+    if not reads_ahead:
+        raise _decoder(encoder.choice)
     return {key: value.numpy() for key, value in model.state_dict().items()}, embedding_key(model)

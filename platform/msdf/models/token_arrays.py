@@ -1,7 +1,7 @@
 """Texts as token ids, laid end to end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -12,12 +12,18 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 _TEXTS_AT_ONCE = 4096
+_CHARACTERS_PER_TOKEN = 6  # a first guess, on the high side
+# Tokens read beyond those that are kept, so that a word cut short changes none of these. WordPiece's words end at 100.
+_MARGIN = 128
+_MOST_COUNTED = 2_000_000  # characters, which take about a second
 
 
 @dataclass(frozen=True)
 class TokenArrays:
     ids: np.ndarray
     offsets: np.ndarray  # text i is ids[offsets[i]:offsets[i + 1]]
+    # The whole length of each text that was cut, by row. Where only its opening was read, an estimate: a float.
+    uncut: dict[int, int | float] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -39,14 +45,45 @@ class TokenArrays:
 
 
 def tokenize(tokenizer: "Tokenizer", texts: "Sequence[str] | pa.Array", max_length: int) -> TokenArrays:
+    """Costs what the kept tokens cost, however long the texts are."""
     tokenizer.encode_special_tokens = True  # a "[SEP]" typed in a text is text
     tokenizer.no_padding()
-    tokenizer.enable_truncation(max_length)
-    ids, lengths = [np.empty(0, np.int32)], [0]
+    tokenizer.no_truncation()
+    ids, lengths, uncut = [np.empty(0, np.int32)], [0], {}
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         chunk = texts[start : start + _TEXTS_AT_ONCE]
         strings = list(chunk) if isinstance(chunk, Sequence) else chunk.to_pylist()
-        rows = [encoding.ids for encoding in tokenizer.encode_batch_fast(strings)]
+        rows, read = _openings(tokenizer, strings, max_length + _MARGIN)
+        for index, row in enumerate(rows):
+            if len(row) > max_length:
+                size = len(strings[index])
+                uncut[start + index] = len(row) if size <= read[index] else (len(row) - 2) * size / read[index] + 2
+                del row[max_length - 1 : -1]
         ids.append(np.fromiter(chain.from_iterable(rows), np.int32))
         lengths.extend(map(len, rows))
-    return TokenArrays(np.concatenate(ids), np.cumsum(lengths))
+    return TokenArrays(np.concatenate(ids), np.cumsum(lengths), uncut)
+
+
+def _openings(tokenizer: "Tokenizer", texts: list[str], wanted: int) -> tuple[list[list[int]], list[int]]:
+    """The ids of as much of each text as gives `wanted` of them, and the most characters read for that."""
+    characters = _CHARACTERS_PER_TOKEN * wanted
+    rows: list[list[int]] = [[]] * len(texts)
+    read, pending = [0] * len(texts), list(range(len(texts)))
+    while pending:
+        encodings = tokenizer.encode_batch_fast([texts[index][:characters] for index in pending])
+        for index, encoding in zip(pending, encodings, strict=True):
+            rows[index], read[index] = encoding.ids, characters
+        pending = [index for index in pending if len(texts[index]) > characters and len(rows[index]) < wanted]
+        characters *= 4
+    return rows, read
+
+
+def whole_lengths(tokenizer: "Tokenizer", texts: "pa.Array", tokens: TokenArrays) -> tuple[np.ndarray, np.ndarray]:
+    """Each text's length before the cut, and whether that is an estimate. The longest ones are counted in full."""
+    lengths, estimated, budget = tokens.lengths, np.zeros(len(tokens), bool), _MOST_COUNTED
+    for row, length in sorted(tokens.uncut.items(), key=lambda each: -each[1]):
+        if isinstance(length, float) and budget > 0:
+            text = texts[row].as_py()
+            length, budget = len(tokenizer.encode_batch_fast([text])[0]), budget - len(text)
+        lengths[row], estimated[row] = round(length), isinstance(length, float)
+    return lengths, estimated

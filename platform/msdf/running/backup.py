@@ -1,6 +1,5 @@
 """Keeps a copy of the study's folder in `recovery.storage`, and brings it back when the folder is gone."""
 
-import json
 import logging
 import shutil
 import sqlite3
@@ -12,10 +11,11 @@ from pathlib import Path
 
 from pyarrow import ArrowException, fs
 
-from msdf.config.secrets import redact
+from msdf.config.secrets import public_uri, redact
 from msdf.errors import UserError, first_line
 from msdf.files import PARTIAL_PREFIX, replacing
-from msdf.study.folder import StudyFolder
+from msdf.serving import saved
+from msdf.study.folder import StudyFolder, read_header, trial_of
 from msdf.study.plan import lasting_directory
 from msdf.study.record import read_trials
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _INTERVAL_S, _CHUNK = 2.0, 1 << 23
 _HURRY_S = 10.0  # how long a stop waits for the last copy
-_TRANSIENT = ("checkpoints/", "weights/", "predictions/", "model/")  # the only files that are ever deleted there
+_MODEL = [f"model/{name}" for name in saved.FILES]
 _NOT_COPIED = (".", "ray.log", "mlflow.db", "mlartifacts", "study.db")  # the mirror rebuilds MLflow's from the record
 
 Stamp = tuple[int, int]
@@ -63,7 +63,7 @@ class Backup:
         return redact(first_line(error), self.storage)
 
     def _refusal(self, cause: str) -> UserError:
-        return UserError(f"recovery.storage: cannot use '{redact(self.storage)}': {cause.rstrip('.')}.")
+        return UserError(f"recovery.storage: cannot use '{public_uri(self.storage)}': {cause.rstrip('.')}.")
 
     def restore(self) -> bool:
         """Whether the folder was gone and has been brought back. The header comes last, as the sign of a whole one."""
@@ -71,15 +71,16 @@ class Backup:
             return False
         header = self.folder.header_path
         with self.files.open_input_stream(f"{self.root}/{header.name}") as stored:
-            if header.exists() and json.load(stored)["id"] != self.folder.header()["id"]:
-                raise self._refusal(f"it holds another study named '{self.folder.out.name}'")
+            theirs = read_header(stored, f"{redact(self.storage)}/{self.folder.out.name}")
+        if header.exists() and theirs["id"] != self.folder.header()["id"]:
+            raise self._refusal(f"it holds another study named '{self.folder.out.name}'")
         if header.exists():
             self._refuse_if_ahead()
             return False
         with self.folder.restoring():
             # The model may be half of one and half of the next, and is soon made again from the weights.
             for name in sorted(self._stored, key=lambda name: name == header.name):
-                if name.startswith("model/"):
+                if name in _MODEL:
                     continue
                 self._download(name, self.folder.out / name)
                 self._stored[name] = _stamp(self.folder.out / name)
@@ -160,10 +161,11 @@ class Backup:
         for name in sorted(checkpoints, reverse=True):
             with suppress(FileNotFoundError):  # its trial has moved on
                 self._send(name)
-        for name in [name for name in self._stored if name.startswith(_TRANSIENT) and name not in names]:
-            with suppress(FileNotFoundError):
-                self.files.delete_file(f"{self.root}/{name}")
-            del self._stored[name]
+        for name in self._stored.keys() - names:
+            if name in _MODEL or trial_of(name) is not None:  # nothing else is ever deleted there
+                with suppress(FileNotFoundError):
+                    self.files.delete_file(f"{self.root}/{name}")
+                del self._stored[name]
 
     def _send(self, name: str) -> None:
         if self._stored.get(name) != (stamp := _stamp(self.folder.out / name)):

@@ -14,6 +14,7 @@ from sqlalchemy.exc import OperationalError
 
 from msdf.analysis.floor import tfidf_floor
 from msdf.cluster.execution import check_resources, starting
+from msdf.config.origin import Origin
 from msdf.config.request import portable
 from msdf.config.schema import nest
 from msdf.config.secrets import public, redact
@@ -22,6 +23,7 @@ from msdf.data.loading import save_table
 from msdf.errors import StudyFailed, UserError, first_line
 from msdf.files import write_json
 from msdf.running.backup import Backup
+from msdf.running.leaks import remove_leaks
 from msdf.running.results import predict_test, save_winner, summarise
 from msdf.running.surroundings import listen, noise_to, stop_requests
 from msdf.study.conductor import Conductor
@@ -32,6 +34,7 @@ from msdf.study.snapshot import save_rows, snapshot
 from msdf.terminal.progress import Progress
 from msdf.terminal.screen import Screen
 from msdf.tracking.mirror import Mirror
+from msdf.tracking.preflight import check_artifact_store
 
 T = TypeVar("T")
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EACCES, errno.EPERM)
@@ -40,6 +43,7 @@ _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS,
 def run_study(plan: Plan, screen: Screen) -> dict[str, Any]:
     """Returns what it wrote to summary.json."""
     check_resources(plan)
+    check_artifact_store(plan.job.tracking)
     for view in plan.materials.encoders.values():
         view.weights  # noqa: B018 - fetched now, so that a fault in them is told before Ray starts
     folder = StudyFolder(plan.out)
@@ -69,13 +73,15 @@ def run_study(plan: Plan, screen: Screen) -> dict[str, Any]:
 
 class _Run:
     def __init__(self, plan: Plan, folder: StudyFolder, screen: Screen) -> None:
-        self.plan, self.folder, self.screen = plan, folder, screen
-        proposer, corpus = plan.proposer, plan.materials.corpus
         self.backup = Backup(plan.job.recovery.storage, folder) if plan.job.recovery.storage else None
         if self.backup and self.backup.restore():
             screen.say(f"Brought {folder.out} back from its backup.")
+            plan = plan.continuing(Origin.of(folder.header()))
+        self.plan, self.folder, self.screen = plan, folder, screen
+        proposer, corpus = plan.proposer, plan.materials.corpus
         tables = {f"data.{split}": str(folder.out / "data" / split) for split in plan.request.tables}
         job = make_job(portable(public(plan.job.settings())) | tables)
+        remove_leaks(folder)
         folder.begin(
             plan.identity,
             kind=proposer.kind,
@@ -87,6 +93,9 @@ class _Run:
             variants=[vars(variant) for variant in proposer.variants],
             runs={key: variant.name for key, variant in proposer.runs.items()},
             swept=proposer.swept,
+            defaults=plan.request.origin.defaults,
+            commits=plan.request.origin.commits | plan.commits,
+            spent_seeds=proposer.spent_seeds,
         )
         for split, table in plan.request.tables.items():
             if not (path := folder.out / "data" / split).exists():
@@ -98,7 +107,7 @@ class _Run:
         self.mirror = Mirror(plan, folder, self.record)
 
     def scrub(self, text: str) -> str:
-        return redact(text, self.mirror.uri, self.plan.job.recovery.storage)
+        return redact(text, self.mirror.uri, self.plan.job.recovery.storage, self.plan.job.resources.address)
 
     def complete(self, stop: threading.Event) -> dict[str, Any]:
         try:
@@ -182,5 +191,5 @@ def _in_background(work: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=run, name="msdf-background", daemon=True).start()
     return future

@@ -7,11 +7,12 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_NOISY_THREADS = ("msdf-", "ray_print_logs", "ray_listen_error_messages")
 
 
 @contextmanager
@@ -60,10 +61,24 @@ class _Log(io.TextIOBase):
         return 2  # faulthandler, which Ray enables, keeps the number for good
 
 
+class _ByThread:
+    """Stands in for a standard stream. The study's threads get the log, and the rest of the program the stream."""
+
+    def __init__(self, stream: Any, log: _Log) -> None:
+        self.stream, self.log, self.owner = stream, log, threading.current_thread()
+
+    def __getattr__(self, name: str) -> Any:
+        thread = threading.current_thread()
+        is_ours = thread is self.owner or thread.name.startswith(_NOISY_THREADS)
+        return getattr(self.log if is_ours and not self.log.file.closed else self.stream, name)
+
+
 @contextmanager
 def noise_to(path: Path, scrub: Callable[[str], str]) -> Iterator[None]:
     log: Any = _Log(path, scrub)
-    with log.file, redirect_stdout(log), redirect_stderr(log):
+    with log.file:
+        stand_ins = {name: _ByThread(getattr(sys, name), log) for name in ("stdout", "stderr")}
+        vars(sys).update(stand_ins)
         handler, ours = logging.StreamHandler(log), logging.getLogger("msdf")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
         ours.addHandler(handler)
@@ -76,3 +91,6 @@ def noise_to(path: Path, scrub: Callable[[str], str]) -> Iterator[None]:
             for each, stream in zip(rays, streams, strict=True):
                 each.setStream(stream)
             ours.removeHandler(handler)
+            for name, stand_in in stand_ins.items():
+                if getattr(sys, name) is stand_in:  # else another thread has put its own stream there since
+                    setattr(sys, name, stand_in.stream)

@@ -38,7 +38,7 @@ def _text(value: Any) -> str:
 
 
 def _choice(folder: Path, card: saved.Card, trust_code: bool) -> ModelConfig:
-    settings = card.job["model"] | {"revision": card.encoder_revision}  # of an encoder's own code, if it has any
+    settings = card.job["model"]
     own_head = plugins.is_plugin(settings["arch"])
     if (own_head or settings["trust_remote_code"]) and not trust_code:
         code = f"the head in {folder / saved.HEAD}" if own_head else f"the code of {settings['encoder']}"
@@ -60,7 +60,7 @@ class Predictor:
         with saved.reading(folder, saved.CARD), torch.random.fork_rng([device] if device.type == "cuda" else []):
             self.max_length = int(card.job["train"]["max_length"])
             choice = _choice(folder, card, trust_code)
-            blueprint = Blueprint(card.encoder_config, card.vocabulary_size)
+            blueprint = Blueprint(card.encoder_config, card.vocabulary_size, revision=card.encoder_revision)
             self.model = Classifier(blueprint, choice, len(card.labels), packed=device.type == "cpu")
         with saved.reading(folder, saved.TOKENIZER) as file:
             self.tokenizer = Tokenizer.from_file(str(file))

@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -15,10 +14,10 @@ from safetensors.numpy import save
 from tokenizers import Tokenizer
 
 from msdf.errors import UserError, first_line
-from msdf.files import PARTIAL_PREFIX, read_json, replacing, write_json, write_text
+from msdf.files import partial_name, read_json, replacing, write_json, write_text
 
 FORMAT = 1
-CARD, WEIGHTS, TOKENIZER, HEAD = "msdf.json", "model.safetensors", "tokenizer.json", "head.py"
+FILES = CARD, WEIGHTS, TOKENIZER, HEAD = "msdf.json", "model.safetensors", "tokenizer.json", "head.py"
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,14 @@ def _checksum(path: Path) -> str:
 def save_model(
     folder: Path, card: Card, weights: dict[str, np.ndarray], tokenizer: Tokenizer, head_source: str | None
 ) -> None:
-    """The folder appears whole or not at all."""
-    scratch, old = (folder.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}") for _ in range(2))
+    """The folder appears whole or not at all. Files that a user added to an earlier one are kept."""
+    scratch, old = folder.with_name(partial_name(folder.name)), folder.with_name(f".replaced-{folder.name}")
+    if old.exists() and not folder.exists():  # a save was killed between its two renames
+        old.rename(folder)
+    shutil.rmtree(old, ignore_errors=True)
     try:
+        if folder.exists():
+            shutil.copytree(folder, scratch, symlinks=True, ignore=lambda place, _: FILES * (Path(place) == folder))
         write_text(scratch / TOKENIZER, tokenizer.to_str())
         with replacing(scratch / WEIGHTS) as path:
             # safetensors takes an array's memory as it lies, which would scramble a transposed one.
@@ -58,9 +62,9 @@ def save_model(
         if folder.exists():
             folder.rename(old)
         scratch.rename(folder)
+        shutil.rmtree(old, ignore_errors=True)
     finally:
-        for leftover in (scratch, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def find_model(path: Path) -> Path:

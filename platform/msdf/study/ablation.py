@@ -1,11 +1,12 @@
 """An ablation: every variant on every seed, never pruned."""
 
+import itertools
 from typing import Any
 
 from msdf.config.request import Request
 from msdf.config.validation import applicable, make_job
 from msdf.errors import UserError, within
-from msdf.study.ablation_plan import AblationPlan
+from msdf.study.ablation_plan import read_plan
 from msdf.study.materials import Materials
 from msdf.study.proposer import Proposer, trial_settings
 from msdf.study.record import Record
@@ -17,12 +18,13 @@ class Ablation(Proposer):
     kind = "ablate"
     keeps_all_predictions = True
 
-    def __init__(self, request: Request, materials: Materials, plan: AblationPlan) -> None:
+    def __init__(self, request: Request, materials: Materials) -> None:
         super().__init__(request, materials)
+        plan = read_plan(request)
         config, test = request.job.ablation, materials.corpus.test
         if config.split == "test" and (test is None or test.labels is None):
             raise UserError("ablation.split=test needs a test split with labels.")
-        self.plan, self.swept, self.variants = plan, plan.swept, []
+        self.plan, self.swept, self.spent_seeds, self.variants = plan, plan.swept, plan.spent_seeds, []
         jobs = {}
         for name, planned in plan.variants.items():
             with within(f"ablation.plan, variant '{name}'"):
@@ -33,9 +35,10 @@ class Ablation(Proposer):
         self.archs = list(dict.fromkeys(job.model.arch for job in jobs.values()))
         # Seed by seed, so that a study stopped halfway has whole pairs.
         self.runs, self._settings = {}, {}
-        for offset in range(config.seeds):
+        fresh = (seed for seed in itertools.count(self.first.train.seed or 0) if seed not in (plan.spent_seeds or ()))
+        for seed in itertools.islice(fresh, config.seeds):
             for variant in self.variants:
-                settings = trial_settings(jobs[variant.name]) | {"train.seed": (self.first.train.seed or 0) + offset}
+                settings = trial_settings(jobs[variant.name]) | {"train.seed": seed}
                 self._settings[key := run_key(settings)] = settings
                 if (twin := self.runs.setdefault(key, variant)) is not variant:
                     for name in ("arch", "encoder"):

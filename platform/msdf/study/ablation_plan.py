@@ -18,6 +18,7 @@ from msdf.files import read_json
 from msdf.study.dimensions import check_varies
 
 _FINE_TUNING_KEYS = ("model.layers", "train.frozen_layers", "train.layer_decay", "train.epochs")
+_SIZED_KEYS = ("model.num_heads", "model.layers", "train.frozen_layers", "train.layer_decay", "train.max_length")
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,14 @@ class AblationPlan:
     base: Settings  # the job's own settings, which no plan changes
     variants: dict[str, PlannedVariant]  # the first is the reference
     swept: list[str]
+    spent_seeds: list[int] | None  # see Origin
 
 
 def read_plan(request: Request) -> AblationPlan:
     document, home = mapping_of(request.job.ablation.plan, request.home, PLANS, "ablation plan")
-    found = _best_settings(request.job.ablation.start_from)
+    found, spent_seeds = _starting_point(request.job.ablation.start_from)
+    if request.origin.spent_seeds is not None:
+        spent_seeds = request.origin.spent_seeds
     with within("ablation.plan"):
         common = anchored(_settings(document.pop("common", None), "common"), home)
         sweep = _settings(document.get("sweep"), "sweep")
@@ -53,7 +57,8 @@ def read_plan(request: Request) -> AblationPlan:
         with within(f"ablation.plan, variant '{name}'"):
             variants[name] = sources.variant(changed)
     request.check_options(arch_of(variant.settings) for variant in variants.values())
-    return AblationPlan(request.written | found | request.pinned, variants, list(sweep))
+    base = request.written | sources.found_for(request.pinned) | request.pinned
+    return AblationPlan(base, variants, list(sweep), spent_seeds)
 
 
 def _settings(written: Any, name: str) -> Settings:
@@ -69,20 +74,27 @@ def _crossed(sweep: Settings) -> dict[str, Settings]:
     return {", ".join(f"{key.partition('.')[2]}={value}" for key, value in point.items()): point for point in points}
 
 
-def _best_settings(out: str | None) -> Settings:
+def _starting_point(out: str | None) -> tuple[Settings, list[int] | None]:
+    """A finished study's best settings, and the seeds that had a part in choosing them."""
     if out is None:
-        return {}
-    path = lasting_directory() / Path(out) / "summary.json"
-    summary = read_json(path) if path.is_file() else {}
-    if summary.get("status") != "finished":
-        raise UserError(f"ablation.start_from: '{out}' is not the folder of a finished study.")
-    return {key: value for key, value in summary["best"]["settings"].items() if key != "train.seed"}
+        return {}, None
+    from msdf.study.folder import StudyFolder  # with NumPy, which a mistyped key need not wait for
+
+    folder = StudyFolder(lasting_directory() / out)
+    with within("ablation.start_from"):
+        origin = folder.origin()
+        summary = read_json(folder.summary) if origin and folder.summary.is_file() else {}
+        if not origin or summary.get("status") != "finished":
+            raise UserError(f"'{out}' is not the folder of a finished study.")
+    seeds = {line["seed"] for line in summary["history"]} | set(origin.spent_seeds or ())
+    return {key: value for key, value in summary["best"]["settings"].items() if key != "train.seed"}, sorted(seeds)
 
 
 class _Sources:
     """What a variant's settings come from, each over the last: the job file, a search, `common`, the command line.
 
-    Rates and options that were chosen for one architecture would make a straw man of another, and stay behind.
+    Rates and options that were chosen for one architecture, or searched for one encoder, would make a straw man of
+    another, and stay behind.
     """
 
     def __init__(self, request: Request, found: Settings, common: Settings, reference: Settings) -> None:
@@ -98,7 +110,7 @@ class _Sources:
             check_varies(key)
         settings = (
             self._passed_on(request.written, [self.job_arch], arch)
-            | self._passed_on(self.found, [arch_of(self.found)], arch)
+            | self._passed_on(self.found_for(self.base | changes), [arch_of(self.found)], arch)
             | self.common
             | self._passed_on(request.pinned, [self.job_arch, self.reference_arch], arch)
             | {key: value for key, value in request.pinned.items() if key in (*self.common, "train.epochs")}
@@ -107,7 +119,21 @@ class _Sources:
             settings.pop("model.revision", None)
         settings = applicable(settings | changes)
         make_job(settings)
-        return PlannedVariant(list(changes), settings, self._origin(arch))
+        return PlannedVariant(list(changes), settings, self._origin(arch, self.base | changes))
+
+    def found_for(self, settings: Settings) -> Settings:
+        """The search's settings, as far as they suit the encoder that these name."""
+        if self._has_searched_encoder(settings):
+            return self.found
+        behind = {*_SIZED_KEYS, "model.revision", *(() if self.request.job.ablation.same_recipe else RECIPE_KEYS)}
+        return {key: value for key, value in self.found.items() if key not in behind}
+
+    def _has_searched_encoder(self, settings: Settings) -> bool:
+        if not self.found or self.request.origin.spent_seeds == []:
+            return True
+        searched, named = (Path(each["model.encoder"]) for each in (self.found, self.found | settings))
+        # By its name, a folder is still known after it has moved.
+        return searched.samefile(named) if searched.is_dir() and named.is_dir() else searched.name == named.name
 
     def _shares_recipe(self, arch: str) -> bool:
         return self.request.job.ablation.same_recipe and not issubclass(options_class(arch), ScratchOptions)
@@ -123,9 +149,12 @@ class _Sources:
             behind |= set(_FINE_TUNING_KEYS)
         return {key: value for key, value in settings.items() if key not in behind}
 
-    def _origin(self, arch: str) -> str:
+    def _origin(self, arch: str, settings: Settings) -> str:
         if self.found and (arch == arch_of(self.found) or self._shares_recipe(arch)):
-            return f"the best settings of {self.request.job.ablation.start_from}"
+            best = f"the best settings of {self.request.job.ablation.start_from}"
+            if self._has_searched_encoder(settings) or self._shares_recipe(arch):
+                return best
+            return f"{best}, with the job's or its own encoder's rates and sizes"
         pinned = arch == self.reference_arch and any(key in self.request.pinned for key in RECIPE_KEYS)
         if arch == self.job_arch or pinned or self._shares_recipe(arch):
             return "the job's settings"

@@ -19,7 +19,7 @@ class Checkpoints:
         self.directory = out / "checkpoints"
 
     def _newest_first(self, number: int) -> list[Path]:
-        return sorted(self.directory.glob(f"{number}-*.pt"), reverse=True)
+        return sorted(self.directory.glob(f"{number}-{'[0-9]' * 12}.pt"), reverse=True)
 
     def save(self, number: int, step: int, checkpoint: bytes) -> None:
         with replacing(self.directory / f"{number}-{step:012}.pt") as scratch:
@@ -33,11 +33,3 @@ class Checkpoints:
                 return checkpoint
             path.unlink()
         return None
-
-    def discard_except(self, numbers: list[int]) -> None:
-        for number in {int(path.name.partition("-")[0]) for path in self.directory.glob("[0-9]*-*.pt")} - set(numbers):
-            self.discard(number)
-
-    def discard(self, number: int) -> None:
-        for path in self._newest_first(number):
-            path.unlink()

@@ -9,15 +9,13 @@ from typing import Any
 from safetensors.numpy import save
 
 from msdf.config.base import Settings
-from msdf.config.documents import to_yaml
-from msdf.config.request import portable
-from msdf.config.schema import Job, nest
+from msdf.config.schema import Job
 from msdf.config.secrets import redact
 from msdf.config.validation import make_job
-from msdf.files import replacing, write_text
+from msdf.files import replacing
 from msdf.protocol import Message, Order
 from msdf.study.checkpoints import Checkpoints
-from msdf.study.folder import StudyFolder
+from msdf.study.folder import TRIAL_DIRECTORIES, StudyFolder
 from msdf.study.proposer import Proposer
 from msdf.study.record import Record
 from msdf.study.view import State
@@ -45,10 +43,9 @@ class Conductor:
         self.total = 0  # with the finished ones
         self._recount()
         record.study.pruner = proposer.policy.pruner()
-        # A killed driver, or a backup whose files were ahead of its record, leaves files of no trial.
-        self.checkpoints.discard_except([trial.number for trial in record.trials if trial.state == "running"])
-        for directory in ("weights", "predictions"):
-            folder.discard_except(directory, {trial.number for trial in record.trials if trial.state == "complete"})
+        # A killed driver leaves files that their trial no longer needs.
+        for directory, state in {"checkpoints": "running", "weights": "complete", "predictions": "complete"}.items():
+            folder.discard(directory, {trial.number for trial in record.trials if trial.state != state})
 
     @property
     def seconds(self) -> float:
@@ -56,6 +53,8 @@ class Conductor:
 
     def next_order(self) -> Order | None:
         while not self.waiting and self._to_propose():
+            for directory in TRIAL_DIRECTORIES:  # a backup's files can be ahead of its record
+                self.folder.discard(directory, [len(self.record.trials)])
             if (trial := self.proposer.propose(self.record)) is None:
                 break
             self.waiting += [trial.number] if trial.state == "running" else []
@@ -69,7 +68,7 @@ class Conductor:
         if halvings := self._memory_losses[trial.number]:
             size = settings["train.micro_batch_size"] or settings["train.batch_size"]
             settings["train.micro_batch_size"] = max(size >> halvings, 1)
-        write_text(self.folder.trial_job(trial.number), to_yaml(nest(portable(settings | self.worker_settings))))
+        self.folder.write_trial_job(trial.number, settings | self.worker_settings)
         return Order(
             trial.number,
             make_job(settings | {"recovery.checkpoint_minutes": self.job.recovery.checkpoint_minutes}),
@@ -134,12 +133,13 @@ class Conductor:
     def _finish(self, number: int, state: State, **fields: Any) -> None:
         self.record.finish(number, state, seconds=time.monotonic() - self.live.pop(number), **fields)
         self._failures += state == "failed"
-        self.checkpoints.discard(number)
+        self.folder.discard("checkpoints", [number])
         if state == "complete":
             kept = self.proposer.worth_keeping(self.record.trials) | set(self.live)
-            self.folder.discard_except("weights", kept)
+            beaten = {trial.number for trial in self.record.trials} - kept
+            self.folder.discard("weights", beaten)
             if not self.proposer.keeps_all_predictions:
-                self.folder.discard_except("predictions", kept)
+                self.folder.discard("predictions", beaten)
         self.folder.update_header(seconds=self.seconds)
         self._recount()
 

@@ -1,21 +1,35 @@
 """A study's folder: what each file is, and the rules for opening one."""
 
+import json
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import filelock
 import numpy as np
 
+from msdf.config.base import Settings
+from msdf.config.documents import to_yaml
+from msdf.config.origin import Origin
+from msdf.config.paths import SPLITS, portable
+from msdf.config.schema import nest
 from msdf.errors import UserError
-from msdf.files import PARTIAL_PREFIX, read_json, replacing, write_json
+from msdf.files import is_partial, replacing, write_json, write_text
 from msdf.study.view import prediction_path
 
 FORMAT = 1
+TRIAL_DIRECTORIES = ("checkpoints", "weights", "predictions")
+_TRIAL_FILE = re.compile(
+    r"checkpoints/(0|[1-9]\d*)-\d{12}\.pt|weights/(0|[1-9]\d*)\.safetensors"
+    r"|predictions/(0|[1-9]\d*)-(?:validation|test)\.npy",
+    re.ASCII,
+)
 _RESTORING = ".restoring"
+_LONGEST_HEADER = 100_000_000
 
 
 class StudyFolder:
@@ -29,8 +43,13 @@ class StudyFolder:
         self.model = out / "model"
         self.log = out / "ray.log"
 
-    def trial_job(self, number: int) -> Path:
-        return self.out / "trials" / f"{number}.yaml"
+    def write_trial_job(self, number: int, settings: Settings) -> None:
+        """Data in the folder is named from the job file, so that it is found after a move."""
+        settings = portable(settings)
+        for split in SPLITS:
+            if settings[f"data.{split}"] == str((self.out / "data" / split).absolute()):
+                settings[f"data.{split}"] = f"../data/{split}"
+        write_text(self.out / "trials" / f"{number}.yaml", to_yaml(nest(settings)))
 
     def weights(self, number: int) -> Path:
         return self.out / "weights" / f"{number}.safetensors"
@@ -38,10 +57,12 @@ class StudyFolder:
     def header(self) -> dict[str, Any]:
         if not self.header_path.is_file():
             raise UserError(f"'{self.out}' is not a study's folder: it has no study.json.")
-        header = read_json(self.header_path)
-        if header["format"] > FORMAT:
-            raise UserError(f"'{self.out}' has format {header['format']}, from a newer msdf. Upgrade msdf to open it.")
-        return header
+        with self.header_path.open("rb") as file:
+            return read_header(file, str(self.out))
+
+    def origin(self) -> Origin | None:
+        """None where there is no study yet."""
+        return Origin.of(self.header()) if self.header_path.is_file() else None
 
     def update_header(self, **fields: Any) -> None:
         write_json(self.header_path, self.header() | fields)
@@ -54,7 +75,7 @@ class StudyFolder:
         except OSError as error:
             cause = "it is a file, not a folder" if self.out.is_file() else error.strerror
             raise UserError(f"out: cannot make '{self.out}': {cause}.") from None
-        is_ours = self.header_path.exists() or (self.out / _RESTORING).exists()
+        is_ours = (self.header_path.exists() and self.header()) or (self.out / _RESTORING).exists()
         if not is_ours and any(not path.name.startswith(".") for path in self.out.iterdir()):
             raise UserError(f"out: '{self.out}' holds other files and no study. Give an empty or a new folder.")
         lock = filelock.FileLock(self.out / ".lock")
@@ -63,8 +84,9 @@ class StudyFolder:
         except filelock.Timeout:
             raise UserError(f"Another msdf command is running the study in '{self.out}'.") from None
         try:
-            for leftover in list(self.out.rglob(f"{PARTIAL_PREFIX}*")):
-                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+            for directory in (".", "data", "trials", *TRIAL_DIRECTORIES):
+                for leftover in list(filter(is_partial, (self.out / directory).glob(".*"))):
+                    shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
             yield
         finally:
             lock.release()
@@ -107,10 +129,29 @@ class StudyFolder:
             with replacing(prediction_path(self.out, number, split)) as scratch:
                 np.save(scratch, probabilities)
 
-    def discard_except(self, directory: str, numbers: set[int]) -> None:
-        for path in (self.out / directory).glob("[0-9]*"):
-            if int(path.stem.partition("-")[0]) not in numbers:
+    def discard(self, directory: str, numbers: Container[int]) -> None:
+        """Those trials' files. A user's own stay, whatever they are called."""
+        for path in (self.out / directory).glob("*"):
+            if (number := trial_of(f"{directory}/{path.name}")) is not None and number in numbers:
                 path.unlink()
+
+
+def trial_of(name: str) -> int | None:
+    """The trial whose checkpoint, weights or predictions a path inside the folder names."""
+    match = _TRIAL_FILE.fullmatch(name)
+    return int(match[match.lastindex or 0]) if match else None
+
+
+def read_header(file: BinaryIO, place: str) -> dict[str, Any]:
+    try:
+        header = json.loads(file.read(_LONGEST_HEADER))
+    except (ValueError, RecursionError):
+        header = None
+    if not (isinstance(header, dict) and isinstance(header.get("format"), int) and {"id", "identity"} <= header.keys()):
+        raise UserError(f"'{place}' is not a study's folder: its study.json is another program's, or is damaged.")
+    if header["format"] > FORMAT:
+        raise UserError(f"'{place}' has format {header['format']}, from a newer msdf. Upgrade msdf to open it.")
+    return header
 
 
 def _describe_change(key: str, before: Any, now: Any) -> str:

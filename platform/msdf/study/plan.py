@@ -5,20 +5,27 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from msdf.config.origin import FILES_OF, Origin
 from msdf.config.paths import lasting_directory
 from msdf.config.plugins import is_plugin, source_of
 from msdf.config.request import Request
 from msdf.config.schema import Job
 from msdf.config.secrets import public
 from msdf.data.loading import load_corpus
+from msdf.errors import UserError
+from msdf.study.folder import StudyFolder
 from msdf.study.materials import Materials
 from msdf.study.proposer import Proposer, trial_settings
 from msdf.study.view import refuse_namesakes
+
+_NOTED_CUT, _REFUSED_CUT = 0.05, 0.5  # shares of rows whose last text column is cut off whole
+MakeProposer = Callable[[Request, Materials], Proposer]
 
 
 def _digest(text: str) -> str:
@@ -30,6 +37,7 @@ class Plan:
     request: Request
     materials: Materials
     proposer: Proposer
+    make_proposer: MakeProposer
 
     @property
     def job(self) -> Job:
@@ -47,7 +55,7 @@ class Plan:
         refuse_namesakes([*self.head_sources, *filter(os.path.isdir, folders)])
         contents = {
             f"the code of {Path(arch).name}": _digest(source)[:12] for arch, source in self.head_sources.items()
-        } | {f"the files of {Path(name).name}": view.encoder.revision for name, view in self.materials.encoders.items()}
+        } | {FILES_OF + Path(name).name: view.encoder.revision for name, view in self.materials.encoders.items()}
         return {
             "the command": self.proposer.kind,
             "the data": self.materials.corpus.fingerprint,
@@ -59,14 +67,27 @@ class Plan:
 
     @cached_property
     def out(self) -> Path:
-        if self.job.out:
-            return lasting_directory() / os.path.expanduser(self.job.out)
+        if named := _named_out(self.job):
+            return named
         settings = public(self.job.settings("search", "ablation", "tracking")) | self.identity
         del settings["ablation.split"], settings["ablation.metric"]  # they read the same runs in another way
         settings |= {"variants": [vars(variant) for variant in self.proposer.variants], "trials": self.proposer.budget}
         digest = _digest(json.dumps(settings, sort_keys=True))
-        stem = re.sub(r"[^\w-]+", "-", Path(self.job.data.train or "").stem).strip("-")[:40]
-        return lasting_directory() / "runs" / f"{stem}-{self.proposer.kind}-{digest[:8]}"
+        return lasting_directory() / "runs" / f"{_stem(self.job)}-{self.proposer.kind}-{digest[:8]}"
+
+    @property
+    def commits(self) -> dict[str, str]:
+        """Of the encoders that come from the hub."""
+        encoders = (view.encoder for view in self.materials.encoders.values())
+        return {each.choice.source: each.revision for each in encoders if not os.path.isdir(each.choice.encoder)}
+
+    def continuing(self, origin: Origin) -> "Plan":
+        """This plan as a study of that origin has it, made again only if it would differ."""
+        request, spent = self.request.continuing(origin), self.proposer.spent_seeds
+        same_commits = all(origin.commit_of(source) in (None, commit) for source, commit in self.commits.items())
+        if request.job == self.job and same_commits and origin.spent_seeds in (None, spent):
+            return self
+        return _build(request, self.make_proposer)
 
     @property
     def worker_memory(self) -> float:
@@ -82,22 +103,86 @@ class Plan:
         """What `msdf check --json` prints."""
         first = self.proposer.first
         view = self.materials.of(first.model)
-        lengths = {name: view.length_covering(share) for name, share in (("median", 0.5), ("p95", 0.95), ("max", 1))}
         report = asdict(self.materials.corpus.report)
         report["notes"] += [note for each in self.materials.encoders.values() for note in each.notes]
+        report["notes"] += self._notes()
         return {
             "command": self.proposer.kind,
             "out": str(self.out),
             "data": report | {"source": self.job.data.train, "fingerprint": self.materials.corpus.fingerprint},
-            "tokens": lengths
-            | {"max_length": first.train.max_length, "cut": view.share_cut(first.train.max_length or 0)},
+            "tokens": view.describe_lengths(first.train.max_length or 0),
             "trials": self.proposer.budget,
             "metric": self.job.search.metric,
             "first_trial": trial_settings(first),
             **self.proposer.outline(),
         }
 
+    def _notes(self) -> list[str]:
+        """What spoils this study's scores. A new study whose text is mostly lost is refused."""
+        notes, request, first = [], self.request, self.proposer.first
+        if self.job.data.same_text == "exact" and "data.same_text" not in request.written | request.pinned:
+            notes += [
+                "This study keeps the splits that it began with, which texts that differ only in case or spacing can "
+                "cross (data.same_text=exact). A new out keeps them on one side."
+            ]
+        if self.proposer.spent_seeds == []:
+            notes += [
+                "This ablation began on its search's own seed, which flatters the reference, and gives the search's "
+                "settings to every encoder. A new out does neither."
+            ]
+        if (lost := self.materials.of(first.model).share_without_last_column(first.train.max_length or 0)) > _NOTED_CUT:
+            notes += [
+                f"In {lost:.0%} of the training rows, train.max_length={first.train.max_length} cuts the text before "
+                f"its last column, '{self.materials.corpus.report.text_columns[-1]}', which the model then never sees. "
+                "Put the shorter column first in data.text, leave one out, or raise train.max_length."
+            ]
+            if lost > _REFUSED_CUT and request.origin == Origin():
+                raise UserError(notes[-1])
+        return notes
 
-def make_plan(request: Request, make_proposer: Callable[[Request, Materials], Proposer]) -> Plan:
-    materials = Materials(load_corpus(request.job.data, request.job.seed, request.tables))
-    return Plan(request, materials, make_proposer(request, materials))
+
+def _named_out(job: Job) -> Path | None:
+    return lasting_directory() / os.path.expanduser(job.out) if job.out else None
+
+
+def _stem(job: Job) -> str:
+    return re.sub(r"[^\w-]+", "-", Path(job.data.train or "").stem).strip("-")[:40]
+
+
+def _build(request: Request, make_proposer: MakeProposer) -> Plan:
+    materials = Materials(load_corpus(request.job.data, request.job.seed, request.tables), request.origin)
+    return Plan(request, materials, make_proposer(request, materials), make_proposer)
+
+
+def make_plan(request: Request, make_proposer: MakeProposer) -> Plan:
+    """A command that goes on with a stored study, or reruns one of its trials, is planned as that study began."""
+    named = _named_out(request.job)
+    if named and (origin := StudyFolder(named).origin()):
+        return _build(request.continuing(origin), make_proposer)
+    with suppress(UserError):
+        if request.home.name == "trials" and (origin := StudyFolder(request.home.parent).origin()):
+            request = request.continuing(replace(origin, spent_seeds=None))
+    if named:
+        return _build(request, make_proposer)
+    # A default folder's name is a digest of the plan, and so depends on the origin.
+    try:
+        plan = _build(request, make_proposer)
+    except UserError:
+        if stored := _stored_plan(request, lambda origin: _build(request.continuing(origin), make_proposer)):
+            return stored
+        raise
+    if origin := StudyFolder(plan.out).origin():
+        return plan.continuing(origin)
+    return _stored_plan(request, plan.continuing) or plan
+
+
+def _stored_plan(request: Request, plan_from: Callable[[Origin], Plan]) -> Plan | None:
+    """The plan of the study in a default folder that this same command began, if there is one."""
+    tried = []
+    for out in sorted((lasting_directory() / "runs").glob(f"{_stem(request.job)}-*")):
+        with suppress(UserError):
+            if (origin := StudyFolder(out).origin()) and origin not in tried:
+                tried.append(origin)
+                if StudyFolder((plan := plan_from(origin)).out).origin() == origin:
+                    return plan
+    return None

@@ -8,7 +8,7 @@ import optuna
 
 @dataclass(frozen=True)
 class Policy:
-    probes: tuple[int, ...] = (10, 15, 33, 66)  # percents of a trial's steps
+    probes: tuple[int, ...] = (15, 33, 66)  # percents of a trial's steps; sooner, slow starters look like losers
     kept_percent: float = 25  # a trial goes on while it is among this best part of the complete ones
     random_trials: int = 5
 

@@ -21,6 +21,7 @@ class Proposer(ABC):
     variants: list[Variant] = []  # noqa: RUF012
     runs: dict[str, Variant] = {}  # noqa: RUF012
     swept: list[str] = []  # noqa: RUF012
+    spent_seeds: list[int] | None = None  # see Origin
     policy = Policy()
     first: Job  # the first trial
     archs: list[str]  # every architecture that a trial may have

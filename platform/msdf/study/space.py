@@ -25,6 +25,8 @@ class Space:
         self.dimensions = {key: dimension for key, dimension in written.items() if key not in self.pinned}
         self.fixed = {key: value for key, value in request.given.items() if key not in self.dimensions}
         self.start: Settings = {}  # the job file's values of searched keys
+        if not self.dimensions.keys() & {"model.encoder", "model.revision"}:
+            materials.of(request.job.model)  # or its faults would be told as the space's
         for key in list(self.dimensions):
             self._bind(key, request.written.get(key))
         if not self.dimensions:

@@ -31,7 +31,7 @@ class Progress:
             console=screen.console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
         self.ended = threading.Event()
-        self.thread = threading.Thread(target=self._follow, name="msdf-progress", daemon=True)
+        self.thread = threading.Thread(target=self._follow, name="progress", daemon=True)
 
     def __enter__(self) -> None:
         if self.screen.console.is_terminal:

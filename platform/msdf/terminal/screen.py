@@ -120,7 +120,10 @@ def _data_rows(data: dict[str, Any], tokens: dict[str, Any]) -> list[tuple[str, 
     said = "|".join(
         rf"Took column '?{re.escape(name)}'? of .* as the {role}\." for role in taken for name in taken[role]
     )
-    lengths = f"median {tokens['median']}, 95% within {tokens['p95']}, longest {tokens['max']}"
+    lengths = ", ".join(
+        f"{words} {'about ' * (key in tokens['estimated'])}{tokens[key]:,}"
+        for key, words in {"median": "median", "p95": "95% within", "max": "longest"}.items()
+    )
     return [
         ("Data", f"{data['source']}: {data['read']:,} rows read; {columns}"),
         ("Classes", f"{len(data['labels'])}: {_counts(data['labels'], _MOST_CLASSES)}"),
