@@ -20,8 +20,8 @@ from unittest import mock
 import psutil
 
 import msdf
-from msdf.cluster.worker import serve
-from msdf.study.conductor import Conductor
+from msdf.runtime.worker import serve
+from msdf.search.controller import Controller
 from tests.support.encoders import save_encoder
 from tests.support.samples import sample_rows, write_rows
 
@@ -84,16 +84,16 @@ def sample(trials: int, out: Path | None) -> Sample:
 def run(job: list[str], trials: int, out: Path, real: bool) -> dict[int, Sample]:
     window = max(trials // 20, 1)
     marks, samples = {end - back for end in (2 * window, trials) for back in (0, window)}, {}
-    finish, count = Conductor._finish, iter(range(1, trials + 1))
+    finish, count = Controller._finish, iter(range(1, trials + 1))
 
-    def counted(conductor: Conductor, *arguments: Any, **fields: Any) -> None:
-        finish(conductor, *arguments, **fields)
+    def counted(controller: Controller, *arguments: Any, **fields: Any) -> None:
+        finish(controller, *arguments, **fields)
         if (done := next(count)) in marks:
             samples[done] = sample(done, out if real else None)
 
     with (
-        mock.patch.object(Conductor, "_finish", counted),
-        mock.patch("msdf.cluster.trainer.serve", serve if real else serve_stand_ins),
+        mock.patch.object(Controller, "_finish", counted),
+        mock.patch("msdf.runtime.trainer.serve", serve if real else serve_stand_ins),
     ):
         summary = msdf.tune(*job, f"search.trials={trials}", out=out, quiet=True)
     print(f"Trials: {summary['trials']}. MLflow: {summary['mlflow']['error'] or 'up to date'}.")

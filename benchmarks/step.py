@@ -14,12 +14,12 @@ import torch
 from benchmarks.work import useful_work
 from msdf.config.request import make_request, parse_overrides
 from msdf.models import kernels
-from msdf.study.plan import make_plan
-from msdf.study.proposer import Single
-from msdf.study.resolve import resolve
+from msdf.search.plan import make_plan
+from msdf.search.resolve import resolve
+from msdf.search.searcher import Single
 from msdf.training.allocator import keep_freed_memory
+from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
-from msdf.training.team import Team
 
 WARM_UP = 6
 
@@ -40,12 +40,14 @@ def main() -> None:
     arguments = parser.parse_args()
     keep_freed_memory()
     plan = make_plan(make_request(None, parse_overrides(arguments.settings)), Single)
-    inputs, size = plan.materials.of(plan.job.model).inputs(), plan.job.train.batch_size
+    inputs, size = plan.tokenized.of(plan.job.model).inputs(), plan.job.train.batch_size
     rows = np.random.default_rng(0).permutation(len(inputs.tokens["train"]))
     batches = list(rows[: size * (arguments.steps + WARM_UP)].reshape(-1, size))
     learners = {
         packed: Learner(
-            resolve(plan.request.given | {"train.packed": packed}, plan.materials), inputs, Team(torch.device("cpu"))
+            resolve(plan.request.given | {"train.packed": packed}, plan.tokenized),
+            inputs,
+            DistributedContext(torch.device("cpu")),
         )
         for packed in ([True] if arguments.skip_padded else [True, False])
     }

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import msdf
-from msdf.study.folder import StudyFolder
-from msdf.study.record import read_trials
+from msdf.search.folder import StudyFolder
+from msdf.search.storage import read_trials
 
 SETTINGS = ["data.max_rows=32", "data.validation_share=0.002", "train.epochs=1", "search.trials=30"]
 

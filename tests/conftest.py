@@ -40,4 +40,4 @@ def quick(encoder, sample_file):
 def in_process(monkeypatch):
     from tests.support.in_process import starting
 
-    monkeypatch.setattr("msdf.running.runner.starting", starting)
+    monkeypatch.setattr("msdf.runtime.runner.starting", starting)

@@ -67,7 +67,7 @@ def test_help_and_mistyped_keys_import_nothing_heavy(arguments, code, said, tmp_
     ],
 )
 def test_a_mistake_gets_one_line_before_ray_starts(run, quick, monkeypatch, arguments, said):
-    monkeypatch.setattr("msdf.running.runner.starting", None)
+    monkeypatch.setattr("msdf.runtime.runner.starting", None)
     Path("notes.txt").write_text("mine")
     code, _, error = run(*(each for argument in arguments for each in (quick if argument == "QUICK" else [argument])))
     assert (code, error.count("\n")) == (2, 1) and error.startswith("Error: ") and said in error

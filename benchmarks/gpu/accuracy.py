@@ -13,7 +13,7 @@ from benchmarks.gpu.cases import DEVICE
 from benchmarks.gpu.ours import make_inputs
 from msdf.config.schema import Job
 from msdf.protocol import Order
-from msdf.training.team import Team
+from msdf.training.distributed import DistributedContext
 from msdf.training.trial import TrialRun
 
 TRAIN = {"lr": 2e-4, "head_lr": 1e-3, "fusion_lr": 1e-3, "epochs": 3, "max_length": 128}  # BERT-tiny's recipe
@@ -44,7 +44,7 @@ def main() -> None:
     inputs, scores = make_inputs(arguments.encoder, max(row["label"] for row in rows) + 1, splits), []
     for seed in range(arguments.seeds):
         job, listener = Job(model={"dropout": 0.3, "num_heads": 2}, train=TRAIN | {"seed": seed}), LastEpoch()
-        TrialRun(Order(seed, job), inputs, Team(DEVICE), listener).run()
+        TrialRun(Order(seed, job), inputs, DistributedContext(DEVICE), listener).run()
         scores.append(100 * listener.accuracy)
     print(f"{DEVICE.type}: {np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f}, from {np.round(scores, 2)}")
 

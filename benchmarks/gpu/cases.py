@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import transformers
 
-from msdf.training.team import best_device
+from msdf.training.distributed import best_device
 
 BATCH = 64
 DEVICE = best_device()

@@ -9,9 +9,9 @@ from benchmarks.work import useful_work
 from msdf.config.schema import Job, nest
 from msdf.models.blueprint import Blueprint, embedding_key
 from msdf.models.token_arrays import TokenArrays
+from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.learner import Learner
-from msdf.training.team import Team
 
 
 def make_inputs(encoder: str, classes: int, splits: dict[str, list[dict]]) -> Inputs:
@@ -44,7 +44,7 @@ class Ours:
             "train.seed": 0,
         }
         job = Job(**nest(own | fixed | {"model.dropout": params["model.dropout"]}))
-        return Learner(job, self.inputs, Team(DEVICE))
+        return Learner(job, self.inputs, DistributedContext(DEVICE))
 
     def trial(self, arch: str, params: dict, steps: int) -> dict[str, float]:
         stopwatch, losses = Stopwatch(steps), []

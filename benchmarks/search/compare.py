@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.search import task
-from msdf.study.folder import StudyFolder
-from msdf.study.record import read_trials
+from msdf.search.folder import StudyFolder
+from msdf.search.storage import read_trials
 
 
 def timed(command: list[str], folder: Path) -> float:

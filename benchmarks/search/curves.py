@@ -13,8 +13,8 @@ import torch
 
 from benchmarks.search import task
 from msdf.protocol import Order
-from msdf.study.resolve import resolve
-from msdf.training.team import Team
+from msdf.search.resolve import resolve
+from msdf.training.distributed import DistributedContext
 from msdf.training.trial import TrialRun
 
 PERCENTS = (5, 10, 15, 20, 33.3, 50, 66.6)  # 33.3 and 66.6 fall on the ends of epochs
@@ -44,14 +44,14 @@ def main() -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         plan = task.plan_search(task.write_rows(arguments.file, Path(scratch), task.TINY))
-    inputs = plan.materials.of(plan.job.model).inputs()
+    inputs = plan.tokenized.of(plan.job.model).inputs()
     space = {key: optuna.distributions.distribution_to_json(each) for key, each in task.distributions(plan).items()}
     arguments.curves.touch()
     done = {json.loads(line)["index"] for line in arguments.curves.read_text().splitlines()}
     for index, params in list(enumerate(task.configurations(plan, arguments.count)))[part::parts]:
         if index not in done:
-            job, recorder = resolve(plan.request.given | params, plan.materials), Recorder()
-            TrialRun(Order(index, job, PERCENTS), inputs, Team(torch.device("cpu")), recorder).run()
+            job, recorder = resolve(plan.request.given | params, plan.tokenized), Recorder()
+            TrialRun(Order(index, job, PERCENTS), inputs, DistributedContext(torch.device("cpu")), recorder).run()
             line = {"index": index, "params": params, "percents": [*PERCENTS, 100], "scores": recorder.scores}
             with arguments.curves.open("a") as file:
                 print(json.dumps(line | ({} if index else {"space": space})), file=file)

@@ -19,7 +19,7 @@ from ray.tune.search import BasicVariantGenerator
 from ray.tune.search.optuna import OptunaSearch
 
 from benchmarks.plain import PlainMsdf, ThreeRateTrainer
-from msdf.cluster.session import embedded
+from msdf.runtime.session import embedded
 from msdf.tracking.store import import_mlflow
 
 

@@ -20,7 +20,7 @@ import optuna
 from optuna.trial import TrialState
 
 from benchmarks.search.task import EPOCHS, TRIALS
-from msdf.study.policy import Policy
+from msdf.search.policy import Policy
 
 SLOTS, EVALUATION_COST = 2, 0.15
 EPOCH_ENDS = (33, 66, 100)

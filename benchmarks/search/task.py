@@ -10,10 +10,10 @@ import optuna
 
 from msdf.config.request import make_request, parse_overrides
 from msdf.data.loading import load_corpus
-from msdf.study.dimensions import read_space
-from msdf.study.distributions import suggest
-from msdf.study.plan import Plan, make_plan
-from msdf.study.search import Search
+from msdf.search.dimensions import read_space
+from msdf.search.distributions import suggest
+from msdf.search.plan import Plan, make_plan
+from msdf.search.search import Search
 
 EPOCHS, TRIALS, LISTED = 3, 24, 16
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -38,21 +38,21 @@ def write_rows(
 
 def plan_search(settings: list[str]) -> Plan:
     request = make_request(None, parse_overrides(settings))
-    return make_plan(request, lambda request, materials: Search(request, materials, read_space(request)))
+    return make_plan(request, lambda request, tokenized: Search(request, tokenized, read_space(request)))
 
 
 def distributions(plan: Plan) -> dict[str, Any]:
     """The shipped space, as msdf fits it to this task."""
     found: dict[str, Any] = {}
     handle = optuna.create_study().ask()
-    plan.proposer.space.draw(lambda key, within: suggest(handle, key, found.setdefault(key, within)))
+    plan.searcher.space.draw(lambda key, within: suggest(handle, key, found.setdefault(key, within)))
     return found
 
 
 def configurations(plan: Plan, count: int) -> list[dict[str, Any]]:
     """The recipe, then points drawn at random from the space."""
     study, space = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), distributions(plan)
-    return [plan.proposer.space.priors[0], *(study.ask(space).params for _ in range(count - 1))]
+    return [plan.searcher.space.priors[0], *(study.ask(space).params for _ in range(count - 1))]
 
 
 def write_task(plan: Plan, folder: Path) -> None:

@@ -16,13 +16,13 @@ from msdf.config.schema import DataConfig, flatten
 from msdf.config.validation import make_job
 from msdf.environment import silence_telemetry
 from msdf.errors import UserError
-from msdf.study.ablation_plan import read_plan
-from msdf.study.dimensions import read_space
+from msdf.search.ablation_plan import read_plan
+from msdf.search.dimensions import read_space
 from msdf.terminal.screen import Screen
 
 if TYPE_CHECKING:
+    from msdf.search.plan import Plan
     from msdf.serving.predictor import Predictor
-    from msdf.study.plan import Plan
 
 Location = str | os.PathLike[str]
 _MLFLOW_URI = re.compile(r"(models|runs|mlflow-artifacts):/")
@@ -36,7 +36,7 @@ def _request(job: JobSource, overrides: Iterable[str], sections: dict[str, Any])
 
 def _use_all_cpus_in_a_job() -> None:
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
-        from msdf.cluster.nodes import use_the_nodes_cpus
+        from msdf.runtime.nodes import use_the_nodes_cpus
 
         use_the_nodes_cpus()
 
@@ -44,30 +44,30 @@ def _use_all_cpus_in_a_job() -> None:
 def _plan(kind: str, request: Request) -> "Plan":
     silence_telemetry()
     _use_all_cpus_in_a_job()
-    proposer: Callable[..., Any]
+    searcher: Callable[..., Any]
     if kind == "tune":
         written = read_space(request)
-        from msdf.study.search import Search
+        from msdf.search.search import Search
 
-        proposer = partial(Search, written=written)
+        searcher = partial(Search, written=written)
     elif kind == "ablate":
         read_plan(request)  # for its mistakes
-        from msdf.study.ablation import Ablation as proposer
+        from msdf.search.ablation import Ablation as searcher
     else:
         request.check_options([request.job.model.arch])
-        from msdf.study.proposer import Single as proposer
+        from msdf.search.searcher import Single as searcher
     from msdf.tracking.preflight import check_uris
 
     check_uris(request.job.tracking)
-    from msdf.study.plan import make_plan
+    from msdf.search.plan import make_plan
 
-    return make_plan(request, proposer)
+    return make_plan(request, searcher)
 
 
 def _study(kind: str, request: Request, quiet: bool) -> dict[str, Any]:
     plan, screen = _plan(kind, request), Screen(quiet)
     screen.plan(plan.outline())
-    from msdf.running.runner import run_study
+    from msdf.runtime.runner import run_study
 
     return run_study(plan, screen)
 
@@ -106,13 +106,13 @@ def _command_meant(request: Request) -> str:
 
 def report(out: Location) -> Path:
     """Write a study's report again, also while it runs. Returns the page's path."""
-    from msdf.study.folder import StudyFolder
+    from msdf.search.folder import StudyFolder
 
     folder = StudyFolder(Path(out).expanduser())
     status = folder.header()["status"]
     from msdf.analysis.report import write_report
-    from msdf.study.record import read_trials
-    from msdf.study.snapshot import snapshot
+    from msdf.search.snapshot import snapshot
+    from msdf.search.storage import read_trials
 
     abandoned = status == "running" and not folder.is_live()
     return write_report(snapshot(folder, read_trials(folder.record), "stopped" if abandoned else status))[0]
@@ -120,7 +120,7 @@ def report(out: Location) -> Path:
 
 def ui(out: Location, port: int | None = None) -> None:
     """Serve MLflow's interface for a study on loopback, until interrupted."""
-    from msdf.study.folder import StudyFolder
+    from msdf.search.folder import StudyFolder
     from msdf.tracking.ui import open_ui
 
     open_ui(StudyFolder(Path(out).expanduser()), port, Screen().say)

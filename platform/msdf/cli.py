@@ -150,7 +150,7 @@ def check_cluster(
     arguments: Job = None,
 ) -> None:
     """Validate a cluster file offline, and say whether a job's trials fit its nodes."""
-    from msdf.cluster.definition import check_definition
+    from msdf.runtime.definition import check_definition
     from msdf.terminal.screen import Screen
 
     Screen().fields(check_definition(file, arguments or []))

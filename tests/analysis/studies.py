@@ -6,7 +6,7 @@ import numpy as np
 
 from msdf.config.schema import Job
 from msdf.metrics import score
-from msdf.study.view import Rows, StudyView, Trial, Variant, prediction_path
+from msdf.search.view import Rows, StudyView, Trial, Variant, prediction_path
 
 LABELS = ["world", "sports", "business", "科技"]
 

@@ -3,7 +3,7 @@ import pytest
 
 from msdf.analysis.parameters import importance, varied_parameters
 from msdf.analysis.plots.search import pareto_front, running_seconds
-from msdf.study.view import Trial
+from msdf.search.view import Trial
 
 
 def trial(number, loss=0.0, params=None, state="complete", **fields):

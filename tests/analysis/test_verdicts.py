@@ -7,7 +7,7 @@ import pytest
 
 from msdf.analysis.verdicts import judge
 from msdf.config.schema import Metric
-from msdf.study.view import StudyView, prediction_path
+from msdf.search.view import StudyView, prediction_path
 from tests.analysis.studies import ablation, run, store
 
 SKILLS = {"full": 2.0, "same": 2.0, "weak": 1.0, "strong": 3.2}

@@ -16,14 +16,14 @@ from msdf.models.layout import Layout
 from msdf.models.recurrent import Bidirectional
 from msdf.models.tokens import Tokens
 from msdf.protocol import Order
+from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
-from msdf.training.team import Team
 from msdf.training.trial import TrialRun
 from tests.support.encoders import FAMILIES, save_encoder
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
-GPU = Team(torch.device("cuda"))
+GPU = DistributedContext(torch.device("cuda"))
 BATCHES = np.arange(96).reshape(6, 16)
 TRAIN = {"lr": 1e-3, "head_lr": 1e-3, "fusion_lr": 1e-3, "epochs": 2, "max_length": 200, "batch_size": 16, "seed": 0}
 
@@ -89,7 +89,7 @@ def test_other_ways_to_the_same_gradient(inputs, fast_only):
 
 
 def test_the_plain_model_is_the_cpus(inputs):
-    sides = [Learner(job_with(PLAIN), still(inputs), team) for team in (GPU, Team(torch.device("cpu")))]
+    sides = [Learner(job_with(PLAIN), still(inputs), team) for team in (GPU, DistributedContext(torch.device("cpu")))]
     assert distance(*(gradient(side, BATCHES[0]) for side in sides)) < 0.01
 
 

@@ -13,7 +13,7 @@ from tests.support.in_process import starting
 
 def study(verb, out, *overrides, **sections):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("msdf.running.runner.starting", starting)
+        patch.setattr("msdf.runtime.runner.starting", starting)
         return verb(None, *overrides, f"out={out}", quiet=True, **sections)
 
 
@@ -27,7 +27,7 @@ def command(*arguments, stdin=b""):
         patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         patch.setattr(sys, "stdout", stdout)
         patch.setattr(sys, "stderr", stderr)
-        patch.setattr("msdf.running.runner.starting", starting)
+        patch.setattr("msdf.runtime.runner.starting", starting)
         try:
             cli.main()
         except SystemExit as end:

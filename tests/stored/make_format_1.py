@@ -11,8 +11,9 @@ import tarfile
 from contextlib import suppress
 from pathlib import Path
 
-import msdf
 import msdf.running.runner
+
+import msdf
 from msdf.config.architectures import BUILT_IN
 from tests.support.encoders import FAMILIES, save_encoder
 from tests.support.in_process import at, interrupt, starting

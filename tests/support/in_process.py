@@ -6,8 +6,8 @@ from unittest import mock
 
 import torch
 
-from msdf.study.conductor import Conductor
-from msdf.training.team import Team
+from msdf.search.controller import Controller
+from msdf.training.distributed import DistributedContext
 from msdf.training.trial import TrialRun
 
 
@@ -16,12 +16,12 @@ class _DriverFailed(BaseException):
 
 
 class Reporter:
-    def __init__(self, conductor, number):
-        self.conductor, self.number = conductor, number
+    def __init__(self, controller, number):
+        self.controller, self.number = controller, number
 
     def tell(self, message, parcel=None):
         try:
-            return self.conductor.hear(self.number, message, lambda: parcel)
+            return self.controller.hear(self.number, message, lambda: parcel)
         except Exception as error:
             raise _DriverFailed(error) from None
 
@@ -30,14 +30,14 @@ class Reporter:
 
 
 @contextmanager
-def starting(plan, conductor, stop):
-    inputs = {name: view.inputs() for name, view in plan.materials.encoders.items()}
+def starting(plan, controller, stop):
+    inputs = {name: view.inputs() for name, view in plan.tokenized.encoders.items()}
 
     def run():
-        while not stop.is_set() and (order := conductor.next_order()):
-            reporter = Reporter(conductor, order.number)
+        while not stop.is_set() and (order := controller.next_order()):
+            reporter = Reporter(controller, order.number)
             try:
-                TrialRun(order, inputs[order.job.model.source], Team(torch.device("cpu")), reporter).run()
+                TrialRun(order, inputs[order.job.model.source], DistributedContext(torch.device("cpu")), reporter).run()
             except _DriverFailed as failure:
                 raise failure.args[0] from failure.args[0].__cause__
             except Exception as error:
@@ -49,14 +49,14 @@ def starting(plan, conductor, stop):
 @contextmanager
 def at(number, kind, action):
     """Calls `action` once, just before the driver hears that kind of message from that trial."""
-    hear, pending = Conductor.hear, [action]
+    hear, pending = Controller.hear, [action]
 
-    def hooked(conductor, trial, message, parcel):
+    def hooked(controller, trial, message, parcel):
         if (trial, message["kind"]) == (number, kind) and pending:
             pending.pop()()
-        return hear(conductor, trial, message, parcel)
+        return hear(controller, trial, message, parcel)
 
-    with mock.patch.object(Conductor, "hear", hooked):
+    with mock.patch.object(Controller, "hear", hooked):
         yield
     assert not pending, f"trial {number} never said {kind}"
 

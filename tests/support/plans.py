@@ -3,7 +3,7 @@
 import time
 
 from msdf import api
-from msdf.study.record import Record
+from msdf.search.storage import Storage
 
 
 def plan_of(command, *overrides, job=None, **sections):
@@ -12,13 +12,13 @@ def plan_of(command, *overrides, job=None, **sections):
 
 def play(plan, score=lambda trial: 0.5, record=None):
     """The record once every trial is done. A score that is a text fails its trial with that error."""
-    proposer = plan.proposer
-    record = record or Record(None, proposer.metric)
-    while proposer.unproposed(record.trials):
-        if (trial := proposer.propose(record)).state != "running":
+    searcher = plan.searcher
+    record = record or Storage(None, searcher.metric)
+    while searcher.unproposed(record.trials):
+        if (trial := searcher.propose(record)).state != "running":
             continue
         if isinstance(value := score(trial), str):
             record.finish(trial.number, "failed", error=value, started=time.time())
         else:
-            record.finish(trial.number, "complete", validation={proposer.metric: value})
+            record.finish(trial.number, "complete", validation={searcher.metric: value})
     return record

@@ -10,7 +10,7 @@ import pytest
 
 import msdf
 from msdf.files import write_json
-from msdf.study.folder import StudyFolder
+from msdf.search.folder import StudyFolder
 from msdf.tracking.store import tracking_uri
 
 

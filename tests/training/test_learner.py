@@ -8,11 +8,11 @@ from torch.nn import functional
 from benchmarks.gpu.agreement import gradient, still
 from msdf.config.schema import TrainConfig
 from msdf.models.pretrained import load_weights, open_encoder
+from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
 from msdf.training.optimizer import clip_next_step, rate_factor
-from msdf.training.team import Team
 
-CPU = Team(torch.device("cpu"))
+CPU = DistributedContext(torch.device("cpu"))
 BATCH = np.arange(13)
 
 

@@ -6,11 +6,11 @@ import torch
 
 from msdf.metrics import score
 from msdf.protocol import Order
+from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
-from msdf.training.team import Team
 from msdf.training.trial import Diverged, TrialRun
 
-CPU = Team(torch.device("cpu"))
+CPU = DistributedContext(torch.device("cpu"))
 
 
 class Listener:

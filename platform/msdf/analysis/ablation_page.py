@@ -9,7 +9,7 @@ from msdf.analysis.plots.forest import forest_plot
 from msdf.analysis.plots.sweep import sweep_plot
 from msdf.analysis.verdicts import Judged, rare_classes
 from msdf.analysis.wording import one_line
-from msdf.study.view import StudyView
+from msdf.search.view import StudyView
 
 
 def ablation_page(view: StudyView, variants: list[Judged]) -> dict[str, Any]:

@@ -22,8 +22,8 @@ from msdf.analysis.wording import (
     one_line,
     span,
 )
+from msdf.search.view import StudyView
 from msdf.spreadsheet import as_text
-from msdf.study.view import StudyView
 
 
 def shown_metrics(view: StudyView, variants: list[Judged]) -> list[str]:

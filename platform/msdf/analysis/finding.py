@@ -5,7 +5,7 @@ from msdf.analysis.outcome import outcome_of, search_trials
 from msdf.analysis.verdicts import Judged, study_metric
 from msdf.analysis.wording import count, gap, level, listed, number, one_line, scored, span
 from msdf.metrics import merit
-from msdf.study.view import StudyView
+from msdf.search.view import StudyView
 
 MOST_NAMED = 3
 

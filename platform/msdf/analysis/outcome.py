@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msdf.analysis.intervals import score_interval
 from msdf.metrics import Scores, score
-from msdf.study.view import StudyView, Trial
+from msdf.search.view import StudyView, Trial
 
 HEADLINE_METRICS = ("accuracy", "macro_f1", "macro_precision", "macro_recall", "auc", "loss")
 

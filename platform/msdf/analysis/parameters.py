@@ -7,7 +7,7 @@ import numpy as np
 
 from msdf.analysis.outcome import value_of
 from msdf.analysis.wording import setting
-from msdf.study.view import Trial
+from msdf.search.view import Trial
 
 FEWEST_TRIALS = 6  # under this, no importance is given at all
 MOST_CHOICES = 6  # a number that takes no more values than this is read as a choice among them

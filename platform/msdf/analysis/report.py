@@ -17,7 +17,7 @@ from msdf.analysis.search_page import search_page
 from msdf.analysis.table import latex, markdown
 from msdf.analysis.verdicts import Judged, judge, study_metric
 from msdf.files import write_text
-from msdf.study.view import StudyView
+from msdf.search.view import StudyView
 
 
 def write_report(view: StudyView, variants: list[Judged] | None = None) -> list[Path]:

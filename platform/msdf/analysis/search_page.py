@@ -8,7 +8,7 @@ from msdf.analysis.parameters import importance, varied_parameters
 from msdf.analysis.plots.canvas import BLUE, FAINT, ORANGE
 from msdf.analysis.plots.curves import Bundle, curve_plots
 from msdf.analysis.plots.search import cost_plot, parameter_plot, progress_plot
-from msdf.study.view import StudyView, Trial
+from msdf.search.view import StudyView, Trial
 
 MOST_PARAMETER_PLOTS = 12
 MOST_CURVES = 20  # of each kind of trial

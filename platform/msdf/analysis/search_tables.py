@@ -6,7 +6,7 @@ from msdf.analysis.floor import FLOOR_SHORT_NAME
 from msdf.analysis.outcome import HEADLINE_METRICS, Outcome, ranked, search_trials, value_of
 from msdf.analysis.table import Table
 from msdf.analysis.wording import MISSING, duration, magnitude, mean_and_spread, metric_heading, number, setting
-from msdf.study.view import StudyView, Trial
+from msdf.search.view import StudyView, Trial
 
 MOST_LISTED = 10
 

@@ -9,7 +9,7 @@ import numpy as np
 from msdf.analysis.comparison import Comparison, compare
 from msdf.analysis.influence import Measurement, measure
 from msdf.metrics import Scores, per_class, score
-from msdf.study.view import StudyView, Trial, Variant
+from msdf.search.view import StudyView, Trial, Variant
 
 Judged = dict[str, Any]
 """One entry of summary.json's `variants`; docs/statistics.md lists its fields."""

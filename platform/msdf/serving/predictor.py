@@ -21,7 +21,7 @@ from msdf.models.classifier import Classifier
 from msdf.models.inference import probabilities
 from msdf.models.token_arrays import tokenize
 from msdf.serving import saved
-from msdf.training.team import best_device
+from msdf.training.distributed import best_device
 
 # Texts are sorted and batched within windows of this fixed size, so that a file gives the same numbers to the last
 # digit however it was read.

@@ -11,17 +11,17 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from msdf.study.conductor import Conductor
-from msdf.study.view import Trial
+from msdf.search.controller import Controller
+from msdf.search.view import Trial
 from msdf.terminal.screen import Screen, pairs, printable
 
 _REFRESH_S, _QUIET_S, _MOST_BARS = 0.5, 60.0, 8
 
 
 class Progress:
-    def __init__(self, screen: Screen, conductor: Conductor, slots: Callable[[], dict[int, dict[str, Any]]]) -> None:
-        self.screen, self.conductor, self.slots = screen, conductor, slots
-        self.proposer, self.metric = conductor.proposer, conductor.proposer.metric
+    def __init__(self, screen: Screen, controller: Controller, slots: Callable[[], dict[int, dict[str, Any]]]) -> None:
+        self.screen, self.controller, self.slots = screen, controller, slots
+        self.searcher, self.metric = controller.searcher, controller.searcher.metric
         self.told = {trial.number for trial in self._finished()}
         self.done_before = len(self.told)
         self.devices: set[str] = set()
@@ -44,7 +44,7 @@ class Progress:
         self.live.stop()
 
     def _finished(self) -> list[Trial]:
-        return [trial for trial in self.proposer.relevant(self.conductor.record.trials) if trial.state != "running"]
+        return [trial for trial in self.searcher.relevant(self.controller.record.trials) if trial.state != "running"]
 
     def _follow(self) -> None:
         while not self.ended.wait(_REFRESH_S):
@@ -53,7 +53,7 @@ class Progress:
 
     def _refresh(self) -> None:
         finished, slots = self._finished(), self.slots().values()
-        running = {slot["trial"]: slot["share_done"] for slot in slots if slot["trial"] in self.conductor.live}
+        running = {slot["trial"]: slot["share_done"] for slot in slots if slot["trial"] in self.controller.live}
         if running and self.first_work is None:
             self.first_work = time.monotonic()
         for device in {slot["device"] for slot in slots} - self.devices:
@@ -86,15 +86,15 @@ class Progress:
         return f"trial {trial.number:<3} {trial.state:<8} {result:<15} {trial.seconds:4.0f} s  {what}"
 
     def _standing(self, finished: list[Trial], running: dict[int, float]) -> str:
-        wanted, under_way = self.conductor.wanted, sum(running.values())
-        parts = [f"{len(finished)}/{self.conductor.total} done"]
-        if (best := self.proposer.best_of(finished)) and best.validation:
+        wanted, under_way = self.controller.wanted, sum(running.values())
+        parts = [f"{len(finished)}/{self.controller.total} done"]
+        if (best := self.searcher.best_of(finished)) and best.validation:
             parts.append(f"best {best.validation[self.metric]:.4f} (trial {best.number})")
         done = len(finished) - self.done_before + under_way
         if self.first_work is not None and done > 0.05 and wanted:
             left = (time.monotonic() - self.first_work) / done * max(wanted - under_way, 0)
-            if self.proposer.kind == "tune" and (minutes := self.conductor.job.search.minutes):
-                left = min(left, max(60 * minutes - self.conductor.seconds, 0))
+            if self.searcher.kind == "tune" and (minutes := self.controller.job.search.minutes):
+                left = min(left, max(60 * minutes - self.controller.seconds, 0))
             parts.append(f"about {timedelta(seconds=round(left))} left")
         return ", ".join(parts)
 

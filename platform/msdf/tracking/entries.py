@@ -8,8 +8,8 @@ import msdf
 from msdf.config.base import Settings
 from msdf.config.schema import ModelConfig
 from msdf.config.secrets import public
-from msdf.study.plan import Plan
-from msdf.study.view import Trial
+from msdf.search.plan import Plan
+from msdf.search.view import Trial
 
 STATUS = {
     "running": "RUNNING",
@@ -35,21 +35,21 @@ def versions() -> dict[str, str]:
 
 
 def provenance(plan: Plan) -> dict[str, str]:
-    tags = {"data.fingerprint": plan.materials.corpus.fingerprint, "mlflow.source.name": f"msdf {plan.proposer.kind}"}
+    tags = {"data.fingerprint": plan.tokenized.corpus.fingerprint, "mlflow.source.name": f"msdf {plan.searcher.kind}"}
     return tags | {f"version.{name}": number for name, number in versions().items()}
 
 
 def encoder_revision(plan: Plan, settings: Settings) -> dict[str, str]:
     source = ModelConfig.model_construct(encoder=settings["model.encoder"], revision=settings["model.revision"]).source
-    view = plan.materials.encoders.get(source)  # none for a run of an ablation's earlier plan
+    view = plan.tokenized.encoders.get(source)  # none for a run of an ablation's earlier plan
     return {"encoder.revision": view.encoder.revision} if view else {}
 
 
 def study_params(plan: Plan) -> Settings:
     """The settings that hold for the whole study. A param cannot change, so budgets are left out."""
-    varied = {key for variant in plan.proposer.variants for key in variant.changes}
-    varied |= set(plan.proposer.outline().get("searched", {}))
-    settings = plan.job.settings("seed", "data") | plan.proposer.first.settings("model", "train")
+    varied = {key for variant in plan.searcher.variants for key in variant.changes}
+    varied |= set(plan.searcher.outline().get("searched", {}))
+    settings = plan.job.settings("seed", "data") | plan.searcher.first.settings("model", "train")
     kept = {key: value for key, value in public(settings).items() if key not in varied and value is not None}
     return kept | {"search.metric": plan.job.search.metric}
 

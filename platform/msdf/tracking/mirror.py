@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from msdf.config.secrets import public_uri, redact
 from msdf.errors import first_line
-from msdf.study.folder import StudyFolder
-from msdf.study.plan import Plan
-from msdf.study.record import Record
+from msdf.search.folder import StudyFolder
+from msdf.search.plan import Plan
+from msdf.search.storage import Storage
 from msdf.tracking.ownership import Owner
 from msdf.tracking.store import registry_uri, tracking_uri
 
@@ -26,7 +26,7 @@ _PATIENCE_S, _CONNECTING_S, _HURRY_S = 600.0, 60.0, 5.0
 
 
 class Mirror:
-    def __init__(self, plan: Plan, folder: StudyFolder, record: Record) -> None:
+    def __init__(self, plan: Plan, folder: StudyFolder, record: Storage) -> None:
         self.plan, self.record, self.owner = plan, record, Owner.of(folder, plan.job.recovery.storage)
         self.uri = tracking_uri(plan.job.tracking.uri, folder.out)
         self.registry = registry_uri() if plan.job.tracking.register_as else None

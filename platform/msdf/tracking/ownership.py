@@ -11,7 +11,7 @@ from msdf.config.paths import lasting_directory
 from msdf.config.secrets import public_uri
 from msdf.errors import UserError
 from msdf.files import read_json
-from msdf.study.folder import StudyFolder
+from msdf.search.folder import StudyFolder
 
 _HOST, _FOLDER, _BACKUP = "msdf.host", "msdf.folder", "msdf.backup"
 

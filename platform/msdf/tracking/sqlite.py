@@ -10,7 +10,7 @@ import filelock
 from sqlalchemy import URL
 
 from msdf.files import PARTIAL_PREFIX, replacing
-from msdf.study.folder import StudyFolder
+from msdf.search.folder import StudyFolder
 from msdf.tracking.store import OWN_STORE, import_mlflow
 
 _ARTIFACTS = "mlartifacts"

@@ -15,7 +15,7 @@ from msdf.config.secrets import public_uri
 from msdf.environment import NO_TELEMETRY
 from msdf.errors import UserError
 from msdf.files import read_json
-from msdf.study.folder import StudyFolder
+from msdf.search.folder import StudyFolder
 from msdf.tracking import sqlite
 from msdf.tracking.preflight import check_uri
 from msdf.tracking.store import OWN_STORE, own_uri, sqlite_file, tracking_uri

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from msdf.config.base import Settings
-from msdf.study.plan import Plan
-from msdf.study.view import Trial
+from msdf.search.plan import Plan
+from msdf.search.view import Trial
 from msdf.tracking import entries
 from msdf.tracking.connection import artifacts_at, open_experiment
 from msdf.tracking.model import log_model, model_tag
@@ -45,7 +45,7 @@ class Writer:
         self._log(
             self.parent_id,
             params={} if parent.data.params else entries.study_params(plan),
-            tags=entries.encoder_revision(plan, plan.proposer.first.settings())
+            tags=entries.encoder_revision(plan, plan.searcher.first.settings())
             | owner.tags
             | {"msdf.state": "running"},
         )

@@ -15,10 +15,10 @@ from msdf.models.classifier import Classifier
 from msdf.models.graphs import release_memory
 from msdf.models.inference import probabilities
 from msdf.models.layout import upload
+from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.optimizer import clip_next_step, make_optimizer, rate_factor
 from msdf.training.sampling import class_weights, training_rows
-from msdf.training.team import Team
 
 T = TypeVar("T")
 
@@ -29,7 +29,9 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 class Learner:
-    def __init__(self, job: Job, inputs: Inputs, team: Team, heartbeat: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, job: Job, inputs: Inputs, team: DistributedContext, heartbeat: Callable[[], None] = lambda: None
+    ) -> None:
         self.config = config = job.train
         assert config.epochs and config.max_length and config.seed is not None, "the job must be resolved"
         self.inputs, self.team, self.heartbeat = inputs, team, heartbeat

@@ -11,10 +11,10 @@ import torch
 
 from msdf.metrics import merit, score
 from msdf.protocol import Message, Order
+from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.learner import Learner
 from msdf.training.sampling import epoch_order, probe_rows
-from msdf.training.team import Team
 
 _STEPS_BETWEEN_CHECKS = 10  # reading the loss makes the host wait for the device
 
@@ -44,7 +44,7 @@ class _Progress:
 
 
 class TrialRun:
-    def __init__(self, order: Order, inputs: Inputs, team: Team, reporter: Reporter) -> None:
+    def __init__(self, order: Order, inputs: Inputs, team: DistributedContext, reporter: Reporter) -> None:
         self.order, self.inputs, self.team, self.reporter = order, inputs, team, reporter
         self.config, self.metric = order.job.train, order.job.search.metric
         self.progress = _Progress()

@@ -8,7 +8,7 @@ from typing import Any
 from msdf.analysis.plots import canvas
 from msdf.analysis.plots.canvas import Plot
 from msdf.analysis.wording import metric_heading, one_line, scale
-from msdf.study.view import Trial
+from msdf.search.view import Trial
 
 MOST_SIGNALS = 4
 SIGNALS = {

@@ -7,7 +7,7 @@ from msdf.analysis.parameters import Parameter, choices, is_number
 from msdf.analysis.plots import canvas
 from msdf.analysis.plots.canvas import BLUE, FAINT, INK, ORANGE, Plot
 from msdf.analysis.wording import count, metric_heading, one_line, scale, setting
-from msdf.study.view import Trial
+from msdf.search.view import Trial
 
 MOST_NAMED = 6
 

@@ -9,7 +9,7 @@ from msdf.analysis.plots import canvas
 from msdf.analysis.plots.canvas import Plot
 from msdf.analysis.verdicts import Judged
 from msdf.analysis.wording import metric_heading, one_line, scale, setting
-from msdf.study.view import StudyView
+from msdf.search.view import StudyView
 
 
 def sweep_plot(view: StudyView, variants: list[Judged], metric: str, width: float) -> Plot | None:

@@ -1,1 +1,0 @@
-"""Takes a study from its plan to its results, through every other part."""

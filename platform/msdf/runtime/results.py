@@ -1,0 +1,126 @@
+"""What a study leaves behind: the winner's model, its test score, summary.json and the report."""
+
+import io
+import threading
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from msdf.analysis.finding import finding
+from msdf.analysis.verdicts import judge
+from msdf.config.schema import nest
+from msdf.config.secrets import public
+from msdf.config.validation import make_job
+from msdf.files import write_text
+from msdf.metrics import per_class
+from msdf.search.folder import StudyFolder
+from msdf.search.plan import Plan
+from msdf.search.view import StudyView, Trial, prediction_path
+from msdf.serving.predictor import Predictor
+from msdf.serving.saved import CARD, Card, read_card, save_model
+from msdf.serving.tables import scores_of, strings, write_predictions
+
+
+def _saved_trial(folder: StudyFolder) -> int | None:
+    return read_card(folder.model).trial if (folder.model / CARD).exists() else None
+
+
+def save_winner(plan: Plan, folder: StudyFolder, winner: Trial) -> None:
+    if _saved_trial(folder) == winner.number:
+        return
+    shared = {key: value for key, value in public(plan.job.settings()).items() if not key.startswith("model.")}
+    job = make_job(shared | winner.settings)
+    view, corpus = plan.tokenized.of(job.model), plan.tokenized.corpus
+    weights, blueprint = load_file(folder.weights(winner.number)), view.encoder.blueprint
+    # The trial held only the embeddings of the data's own tokens. The rest are as they began.
+    if job.model.from_scratch:
+        key = "encoder.embeddings.weight"
+        whole = np.zeros((blueprint.vocabulary_size, weights[key].shape[1]), np.float32)
+    else:
+        pretrained, name = view.weights
+        key, whole = f"encoder.model.{name}", pretrained[name].copy()
+    whole[view.tokens_in_use] = weights[key]
+    card = Card(
+        labels=corpus.labels,
+        job=nest(job.settings()),
+        trial=winner.number,
+        encoder_config=blueprint.config,
+        encoder_revision=view.encoder.revision,
+        vocabulary_size=blueprint.vocabulary_size,
+        text_columns=corpus.report.text_columns,
+        label_column=corpus.report.label_column,
+        label_names=corpus.report.label_names,
+    )
+    save_model(
+        folder.model, card, weights | {key: whole}, view.encoder.tokenizer, plan.head_sources.get(job.model.arch)
+    )
+
+
+def predict_test(plan: Plan, folder: StudyFolder, winner: Trial, stop: threading.Event) -> np.ndarray | None:
+    """Through the saved model, after every choice is made. An ablation on validation leaves the test split sealed."""
+    test, ablates = plan.tokenized.corpus.test, plan.searcher.kind == "ablate"
+    if test is None or (ablates and test.labels is not None and plan.job.ablation.split != "test"):
+        return None
+    stored = prediction_path(folder.out, winner.number, "test")
+    if stored.exists() and not ablates:
+        return np.load(stored)
+
+    def heed_stop() -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+
+    model = Predictor(folder.model, trust_code=True, cpu_only=plan.job.resources.gpus_per_worker == 0)
+    model.after_batch = heed_stop
+    if test.labels is None:
+        write_predictions(model, strings(test.texts), table := io.StringIO(), with_text=True)
+        write_text(folder.out / "test_predictions.csv", table.getvalue())
+        return None
+    chances = model.predict_proba(strings(test.texts))
+    if not ablates:  # whose verdicts rest on the workers' own predictions
+        folder.save_predictions(winner.number, {"test": chances})
+    return chances
+
+
+def summarise(view: StudyView, test_chances: np.ndarray | None) -> dict[str, Any]:
+    states = Counter(trial.state for trial in view.trials)
+    variants = judge(view) if view.kind == "ablate" else []
+    summary = {
+        "status": view.status,
+        "command": view.kind,
+        "out": str(view.out),
+        "finding": finding(view, variants),
+        "metric": view.job.search.metric,
+        "trials": {state: states[state] for state in ("complete", "pruned", "failed")},
+        "best": view.winner and _best(view, view.winner, test_chances),
+        "model_trial": _saved_trial(StudyFolder(view.out)),
+        "floor": {split: scores for split, scores in view.floor.items() if split != "test" or test_chances is not None},
+        "data": view.data,
+        "history": [_line(trial) for trial in view.trials],
+    }
+    return summary | ({"split": view.job.ablation.split, "variants": variants} if view.kind == "ablate" else {})
+
+
+def _best(view: StudyView, winner: Trial, test_chances: np.ndarray | None) -> dict[str, Any]:
+    best: dict[str, Any] = {
+        "trial": winner.number,
+        "params": winner.settings if view.kind == "train" else winner.params,
+        "settings": winner.settings,
+        "epoch": winner.best_epoch,
+        "validation": winner.validation,
+        "test": None,
+        "per_class": {},
+    }
+    if (chances := view.probabilities(winner, "validation")) is not None:
+        best["per_class"]["validation"] = per_class(view.rows["validation"].labels, chances, view.labels)
+    if test_chances is not None:
+        test = scores_of(view.rows["test"].labels, test_chances, view.labels, view.job.search.metric)
+        best |= {"test": test["scores"], "test_interval": test["interval"]}
+        best["per_class"]["test"] = test["per_class"]
+    return best
+
+
+def _line(trial: Trial) -> dict[str, Any]:
+    fields = ("number", "state", "variant", "confirms", "seed", "params", "validation", "seconds", "error")
+    return {name: getattr(trial, name) for name in fields}

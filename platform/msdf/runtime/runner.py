@@ -1,0 +1,195 @@
+"""Runs a planned study to its end, or until it is told to stop. The same call on the same folder goes on with it."""
+
+import errno
+import gc
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from optuna.exceptions import StorageInternalError
+from sqlalchemy.exc import OperationalError
+
+from msdf.analysis.floor import tfidf_floor
+from msdf.config.origin import Origin
+from msdf.config.request import portable
+from msdf.config.schema import nest
+from msdf.config.secrets import public, redact
+from msdf.config.validation import make_job
+from msdf.data.loading import save_table
+from msdf.errors import StudyFailed, UserError, first_line
+from msdf.files import write_json
+from msdf.runtime.backup import Backup
+from msdf.runtime.execution import check_resources, starting
+from msdf.runtime.leaks import remove_leaks
+from msdf.runtime.results import predict_test, save_winner, summarise
+from msdf.runtime.surroundings import listen, noise_to, stop_requests
+from msdf.search.controller import Controller
+from msdf.search.folder import StudyFolder
+from msdf.search.plan import Plan
+from msdf.search.snapshot import save_rows, snapshot
+from msdf.search.storage import Storage
+from msdf.terminal.progress import Progress
+from msdf.terminal.screen import Screen
+from msdf.tracking.mirror import Mirror
+from msdf.tracking.preflight import check_artifact_store
+
+T = TypeVar("T")
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EACCES, errno.EPERM)
+
+
+def run_study(plan: Plan, screen: Screen) -> dict[str, Any]:
+    """Returns what it wrote to summary.json."""
+    check_resources(plan)
+    check_artifact_store(plan.job.tracking)
+    for view in plan.tokenized.encoders.values():
+        view.weights  # noqa: B018 - fetched now, so that a fault in them is told before Ray starts
+    folder = StudyFolder(plan.out)
+    try:
+        with folder.locked(), stop_requests() as stop:
+            run = _Run(plan, folder, screen)
+            with noise_to(folder.log, run.scrub):
+                summary = run.complete(stop)
+    except (KeyboardInterrupt, SystemExit):  # a second Ctrl-C, or SIGTERM in the moment that Ray has it
+        screen.outcome({"status": "stopped", "out": str(folder.out), "best": None, "mlflow": {}})
+        raise KeyboardInterrupt from None
+    except (OSError, OperationalError, StorageInternalError) as error:
+        if isinstance(error, OSError) and error.errno not in _DISK_FAULTS:
+            raise
+        cause = error.__cause__ or error
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in str(cause)
+        raise UserError(
+            f"Cannot write the study in '{folder.out}': {'the disk is full' if full else first_line(cause)}. "
+            "What it has recorded is kept, and the same command goes on from there."
+        ) from error
+    screen.outcome(summary)
+    if summary["status"] == "failed":
+        causes = [line["error"] for line in summary["history"] if line["error"]]
+        raise StudyFailed(f"No trial gave a model. The first failed with:\n{causes[0]}")
+    return summary
+
+
+class _Run:
+    def __init__(self, plan: Plan, folder: StudyFolder, screen: Screen) -> None:
+        self.backup = Backup(plan.job.recovery.storage, folder) if plan.job.recovery.storage else None
+        if self.backup and self.backup.restore():
+            screen.say(f"Brought {folder.out} back from its backup.")
+            plan = plan.continuing(Origin.of(folder.header()))
+        self.plan, self.folder, self.screen = plan, folder, screen
+        searcher, corpus = plan.searcher, plan.tokenized.corpus
+        tables = {f"data.{split}": str(folder.out / "data" / split) for split in plan.request.tables}
+        job = make_job(portable(public(plan.job.settings())) | tables)
+        remove_leaks(folder)
+        folder.begin(
+            plan.identity,
+            kind=searcher.kind,
+            status="running",
+            winner=None,
+            job=nest(job.settings()),
+            labels=corpus.labels,
+            data=asdict(corpus.report),
+            variants=[vars(variant) for variant in searcher.variants],
+            runs={key: variant.name for key, variant in searcher.runs.items()},
+            swept=searcher.swept,
+            defaults=plan.request.origin.defaults,
+            commits=plan.request.origin.commits | plan.commits,
+            spent_seeds=searcher.spent_seeds,
+        )
+        for split, table in plan.request.tables.items():
+            if not (path := folder.out / "data" / split).exists():
+                save_table(table, path)  # so that a trial's job file can name its data
+        if not folder.rows.exists():
+            save_rows(folder, corpus)
+        self.record = Storage(folder.record, job.search.metric)
+        self.controller = Controller(job, searcher, self.record, folder, self.scrub)
+        self.mirror = Mirror(plan, folder, self.record)
+
+    def scrub(self, text: str) -> str:
+        return redact(text, self.mirror.uri, self.plan.job.recovery.storage, self.plan.job.resources.address)
+
+    def complete(self, stop: threading.Event) -> dict[str, Any]:
+        try:
+            if self.backup:
+                self.backup.start()
+            with ExitStack() as until_shut_down, ExitStack() as cluster:
+                floor = self._run_trials(stop, cluster)
+                if gc.isenabled():  # a thread that frees one of Ray's handles while Ray shuts down ends the process
+                    gc.disable()
+                    until_shut_down.callback(gc.enable)
+                ending = _in_background(lambda: self._conclude(floor, stop))  # while Ray shuts down
+            return ending.result()
+        except BaseException:
+            stop.set()
+            self.mirror.finish({"status": "stopped"}, [], stop)
+            with suppress(OSError):  # the disk may be the cause
+                self.folder.update_header(status="stopped")
+                self._write_summary("stopped")
+            if self.backup:
+                self.backup.finish(stop)
+            raise
+
+    def _run_trials(self, stop: threading.Event, cluster: ExitStack) -> Future[None]:
+        execution = None
+        if self.controller.wanted:
+            if done := sum(trial.state != "running" for trial in self.plan.searcher.relevant(self.record.trials)):
+                self.screen.say(f"Going on from {done} finished trials.")
+            self._write_summary("running")
+            execution = cluster.enter_context(starting(self.plan, self.controller, stop))
+            listen(stop)
+            self.screen.say(f"Each trial gets {execution.fleet.slot}. Ray's log is {self.folder.log}.")
+        self.mirror.start()
+        floor = _in_background(self._find_floor)
+        if execution:
+            with Progress(self.screen, self.controller, lambda: execution.fleet.status):
+                execution.run()
+        return floor
+
+    def _find_floor(self) -> None:
+        if not self.folder.floor.exists():
+            write_json(self.folder.floor, tfidf_floor(self.plan.tokenized.corpus))
+
+    def _write_summary(self, status: str) -> None:
+        summary = summarise(snapshot(self.folder, self.record.trials, status), None)
+        write_json(self.folder.summary, summary | {"mlflow": self.mirror.identifiers()})
+
+    def _conclude(self, floor: Future[None], stop: threading.Event) -> dict[str, Any]:
+        plan, folder, trials = self.plan, self.folder, self.record.trials
+        winner, test, files = plan.searcher.winner(trials), None, []
+        status = "stopped" if self.controller.wanted else "finished" if winner else "failed"
+        if winner and status == "finished":
+            save_winner(plan, folder, winner)
+            test = predict_test(plan, folder, winner, stop)
+        if status != "stopped":
+            floor.result()
+        folder.update_header(status=status, winner=winner and winner.number)
+        view = snapshot(folder, trials)
+        summary = summarise(view, test)
+        write_json(folder.summary, summary | {"mlflow": self.mirror.identifiers()})
+        if status != "stopped":
+            from msdf.analysis.report import write_report
+
+            files = write_report(view, summary.get("variants"))
+        self.mirror.finish(summary, files, stop)
+        summary = summary | {"mlflow": self.mirror.identifiers()}
+        write_json(folder.summary, summary)
+        if self.backup:
+            self.backup.finish(stop)
+            if error := self.backup.error:
+                self.screen.say(f"The backup is behind ({error}). The same command again brings it up to date.")
+        return summary
+
+
+def _in_background(work: Callable[[], T]) -> Future[T]:
+    """In a daemon thread, which a stop need not wait for."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="msdf-background", daemon=True).start()
+    return future

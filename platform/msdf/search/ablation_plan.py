@@ -1,0 +1,161 @@
+"""An ablation plan with each variant's settings. It needs neither the data nor the encoder."""
+
+import itertools
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msdf.config.architectures import RECIPE_KEYS, ScratchOptions, options_class
+from msdf.config.base import Settings
+from msdf.config.documents import PLANS, mapping_of
+from msdf.config.paths import anchored, lasting_directory
+from msdf.config.request import Request
+from msdf.config.schema import flatten
+from msdf.config.validation import applicable, arch_of, check_keys, keys_for, make_job
+from msdf.errors import UserError, within
+from msdf.files import read_json
+from msdf.search.dimensions import check_varies
+
+_FINE_TUNING_KEYS = ("model.layers", "train.frozen_layers", "train.layer_decay", "train.epochs")
+_SIZED_KEYS = ("model.num_heads", "model.layers", "train.frozen_layers", "train.layer_decay", "train.max_length")
+
+
+@dataclass(frozen=True)
+class PlannedVariant:
+    changed: list[str]  # the keys that the variant itself sets
+    settings: Settings
+    origin: str  # a phrase on how its other settings were chosen
+
+
+@dataclass(frozen=True)
+class AblationPlan:
+    base: Settings  # the job's own settings, which no plan changes
+    variants: dict[str, PlannedVariant]  # the first is the reference
+    swept: list[str]
+    spent_seeds: list[int] | None  # see Origin
+
+
+def read_plan(request: Request) -> AblationPlan:
+    document, home = mapping_of(request.job.ablation.plan, request.home, PLANS, "ablation plan")
+    found, spent_seeds = _starting_point(request.job.ablation.start_from)
+    if request.origin.spent_seeds is not None:
+        spent_seeds = request.origin.spent_seeds
+    with within("ablation.plan"):
+        common = anchored(_settings(document.pop("common", None), "common"), home)
+        sweep = _settings(document.get("sweep"), "sweep")
+        changes: dict[str, Settings] = {}
+        for name, written in document.items():
+            named = _crossed(sweep) if name == "sweep" else {str(name): _settings(written, name)}
+            if twice := named.keys() & changes.keys():
+                raise UserError(f"two variants are named '{twice.pop()}'.")
+            changes |= {name: anchored(each, home) for name, each in named.items()}
+        if len(changes) < 2:
+            raise UserError("it needs a reference and at least one variant to compare with it.")
+    sources, variants = _Sources(request, found, common, next(iter(changes.values()))), {}
+    for name, changed in changes.items():
+        with within(f"ablation.plan, variant '{name}'"):
+            variants[name] = sources.variant(changed)
+    request.check_options(arch_of(variant.settings) for variant in variants.values())
+    base = request.written | sources.found_for(request.pinned) | request.pinned
+    return AblationPlan(base, variants, list(sweep), spent_seeds)
+
+
+def _settings(written: Any, name: str) -> Settings:
+    if not isinstance(written, dict | None):
+        raise UserError(f"'{name}' must hold settings, such as {{model.afm: none}}, not {written!r}.")
+    return flatten(written or {})
+
+
+def _crossed(sweep: Settings) -> dict[str, Settings]:
+    if not 1 <= len(sweep) <= 2 or not all(isinstance(values, list) and values for values in sweep.values()):
+        raise UserError("a sweep gives one or two keys a list of values each.")
+    points = (dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values()))
+    return {", ".join(f"{key.partition('.')[2]}={value}" for key, value in point.items()): point for point in points}
+
+
+def _starting_point(out: str | None) -> tuple[Settings, list[int] | None]:
+    """A finished study's best settings, and the seeds that had a part in choosing them."""
+    if out is None:
+        return {}, None
+    from msdf.search.folder import StudyFolder  # with NumPy, which a mistyped key need not wait for
+
+    folder = StudyFolder(lasting_directory() / out)
+    with within("ablation.start_from"):
+        origin = folder.origin()
+        summary = read_json(folder.summary) if origin and folder.summary.is_file() else {}
+        if not origin or summary.get("status") != "finished":
+            raise UserError(f"'{out}' is not the folder of a finished study.")
+    seeds = {line["seed"] for line in summary["history"]} | set(origin.spent_seeds or ())
+    return {key: value for key, value in summary["best"]["settings"].items() if key != "train.seed"}, sorted(seeds)
+
+
+class _Sources:
+    """What a variant's settings come from, each over the last: the job file, a search, `common`, the command line.
+
+    Rates and options that were chosen for one architecture, or searched for one encoder, would make a straw man of
+    another, and stay behind.
+    """
+
+    def __init__(self, request: Request, found: Settings, common: Settings, reference: Settings) -> None:
+        self.request, self.found, self.common = request, found, common
+        self.base = request.written | found | common | request.pinned
+        self.reference_arch = arch_of(self.base | reference)
+        self.job_arch = str((found | request.given).get("model.arch", self.reference_arch))
+
+    def variant(self, changes: Settings) -> PlannedVariant:
+        request, arch = self.request, arch_of(self.base | changes)
+        check_keys(self.common | changes, [arch])
+        for key in self.common | changes:
+            check_varies(key)
+        settings = (
+            self._passed_on(request.written, [self.job_arch], arch)
+            | self._passed_on(self.found_for(self.base | changes), [arch_of(self.found)], arch)
+            | self.common
+            | self._passed_on(request.pinned, [self.job_arch, self.reference_arch], arch)
+            | {key: value for key, value in request.pinned.items() if key in (*self.common, "train.epochs")}
+        )
+        if changes.get("model.encoder", encoder := settings.get("model.encoder")) != encoder:
+            settings.pop("model.revision", None)
+        settings = applicable(settings | changes)
+        make_job(settings)
+        return PlannedVariant(list(changes), settings, self._origin(arch, self.base | changes))
+
+    def found_for(self, settings: Settings) -> Settings:
+        """The search's settings, as far as they suit the encoder that these name."""
+        if self._has_searched_encoder(settings):
+            return self.found
+        behind = {*_SIZED_KEYS, "model.revision", *(() if self.request.job.ablation.same_recipe else RECIPE_KEYS)}
+        return {key: value for key, value in self.found.items() if key not in behind}
+
+    def _has_searched_encoder(self, settings: Settings) -> bool:
+        if not self.found or self.request.origin.spent_seeds == []:
+            return True
+        searched, named = (Path(each["model.encoder"]) for each in (self.found, self.found | settings))
+        # By its name, a folder is still known after it has moved.
+        return searched.samefile(named) if searched.is_dir() and named.is_dir() else searched.name == named.name
+
+    def _shares_recipe(self, arch: str) -> bool:
+        return self.request.job.ablation.same_recipe and not issubclass(options_class(arch), ScratchOptions)
+
+    def _passed_on(self, settings: Settings, chosen_for: Collection[str], arch: str) -> Settings:
+        if arch in chosen_for:
+            return settings
+        options = {f"model.{name}" for name in options_class(arch).model_fields}
+        behind = {key for key in options if any(key in keys_for(other) for other in chosen_for)} | set(RECIPE_KEYS)
+        if self._shares_recipe(arch):
+            behind -= set(RECIPE_KEYS)
+        if issubclass(options_class(arch), ScratchOptions):
+            behind |= set(_FINE_TUNING_KEYS)
+        return {key: value for key, value in settings.items() if key not in behind}
+
+    def _origin(self, arch: str, settings: Settings) -> str:
+        if self.found and (arch == arch_of(self.found) or self._shares_recipe(arch)):
+            best = f"the best settings of {self.request.job.ablation.start_from}"
+            if self._has_searched_encoder(settings) or self._shares_recipe(arch):
+                return best
+            return f"{best}, with the job's or its own encoder's rates and sizes"
+        pinned = arch == self.reference_arch and any(key in self.request.pinned for key in RECIPE_KEYS)
+        if arch == self.job_arch or pinned or self._shares_recipe(arch):
+            return "the job's settings"
+        return "its own architecture's default recipe"

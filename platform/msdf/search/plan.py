@@ -1,0 +1,188 @@
+"""Everything that can be settled, and every mistake that can be found, before Ray starts."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from msdf.config.origin import FILES_OF, Origin
+from msdf.config.paths import lasting_directory
+from msdf.config.plugins import is_plugin, source_of
+from msdf.config.request import Request
+from msdf.config.schema import Job
+from msdf.config.secrets import public
+from msdf.data.loading import load_corpus
+from msdf.errors import UserError
+from msdf.search.folder import StudyFolder
+from msdf.search.materials import TokenizedData
+from msdf.search.searcher import Searcher, trial_settings
+from msdf.search.view import refuse_namesakes
+
+_NOTED_CUT, _REFUSED_CUT = 0.05, 0.5  # shares of rows whose last text column is cut off whole
+MakeSearcher = Callable[[Request, TokenizedData], Searcher]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    tokenized: TokenizedData
+    searcher: Searcher
+    make_searcher: MakeSearcher
+
+    @property
+    def job(self) -> Job:
+        return self.request.job
+
+    @cached_property
+    def head_sources(self) -> dict[str, str]:
+        return {arch: source_of(arch) for arch in self.searcher.archs if is_plugin(arch)}
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """What makes trials comparable, under the names that a refusal to resume will use."""
+        comparable = self.searcher.identity()
+        folders = [view.encoder.choice.encoder for view in self.tokenized.encoders.values()]
+        refuse_namesakes([*self.head_sources, *filter(os.path.isdir, folders)])
+        contents = {
+            f"the code of {Path(arch).name}": _digest(source)[:12] for arch, source in self.head_sources.items()
+        } | {FILES_OF + Path(name).name: view.encoder.revision for name, view in self.tokenized.encoders.items()}
+        return {
+            "the command": self.searcher.kind,
+            "the data": self.tokenized.corpus.fingerprint,
+            "seed": self.job.seed,
+            "search.metric": self.job.search.metric,
+            **comparable,
+            **contents,
+        }
+
+    @cached_property
+    def out(self) -> Path:
+        if named := _named_out(self.job):
+            return named
+        settings = public(self.job.settings("search", "ablation", "tracking")) | self.identity
+        del settings["ablation.split"], settings["ablation.metric"]  # they read the same runs in another way
+        settings |= {"variants": [vars(variant) for variant in self.searcher.variants], "trials": self.searcher.budget}
+        digest = _digest(json.dumps(settings, sort_keys=True))
+        return lasting_directory() / "runs" / f"{_stem(self.job)}-{self.searcher.kind}-{digest[:8]}"
+
+    @property
+    def commits(self) -> dict[str, str]:
+        """Of the encoders that come from the hub."""
+        encoders = (view.encoder for view in self.tokenized.encoders.values())
+        return {each.choice.source: each.revision for each in encoders if not os.path.isdir(each.choice.encoder)}
+
+    def continuing(self, origin: Origin) -> "Plan":
+        """This plan as a study of that origin has it, made again only if it would differ."""
+        request, spent = self.request.continuing(origin), self.searcher.spent_seeds
+        same_commits = all(origin.commit_of(source) in (None, commit) for source, commit in self.commits.items())
+        if request.job == self.job and same_commits and origin.spent_seeds in (None, spent):
+            return self
+        return _build(request, self.make_searcher)
+
+    @property
+    def worker_memory(self) -> float:
+        """Bytes that a CPU slot needs: its processes, five copies of the weights, and a batch's activations."""
+        first = self.searcher.first
+        view, train = self.tokenized.of(first.model), first.train
+        config = view.encoder.config
+        tokens = (train.micro_batch_size or train.batch_size) * min(train.max_length or 0, view.length_covering(0.75))
+        weights = view.encoder.layer_parameters + len(view.tokens_in_use) * config.hidden_size
+        return 1.5e9 + 4 * (5 * weights + 24 * tokens * config.hidden_size * config.num_hidden_layers)
+
+    def outline(self) -> dict[str, Any]:
+        """What `msdf check --json` prints."""
+        first = self.searcher.first
+        view = self.tokenized.of(first.model)
+        report = asdict(self.tokenized.corpus.report)
+        report["notes"] += [note for each in self.tokenized.encoders.values() for note in each.notes]
+        report["notes"] += self._notes()
+        return {
+            "command": self.searcher.kind,
+            "out": str(self.out),
+            "data": report | {"source": self.job.data.train, "fingerprint": self.tokenized.corpus.fingerprint},
+            "tokens": view.describe_lengths(first.train.max_length or 0),
+            "trials": self.searcher.budget,
+            "metric": self.job.search.metric,
+            "first_trial": trial_settings(first),
+            **self.searcher.outline(),
+        }
+
+    def _notes(self) -> list[str]:
+        """What spoils this study's scores. A new study whose text is mostly lost is refused."""
+        notes, request, first = [], self.request, self.searcher.first
+        if self.job.data.same_text == "exact" and "data.same_text" not in request.written | request.pinned:
+            notes += [
+                "This study keeps the splits that it began with, which texts that differ only in case or spacing can "
+                "cross (data.same_text=exact). A new out keeps them on one side."
+            ]
+        if self.searcher.spent_seeds == []:
+            notes += [
+                "This ablation began on its search's own seed, which flatters the reference, and gives the search's "
+                "settings to every encoder. A new out does neither."
+            ]
+        if (lost := self.tokenized.of(first.model).share_without_last_column(first.train.max_length or 0)) > _NOTED_CUT:
+            notes += [
+                f"In {lost:.0%} of the training rows, train.max_length={first.train.max_length} cuts the text before "
+                f"its last column, '{self.tokenized.corpus.report.text_columns[-1]}', which the model then never sees. "
+                "Put the shorter column first in data.text, leave one out, or raise train.max_length."
+            ]
+            if lost > _REFUSED_CUT and request.origin == Origin():
+                raise UserError(notes[-1])
+        return notes
+
+
+def _named_out(job: Job) -> Path | None:
+    return lasting_directory() / os.path.expanduser(job.out) if job.out else None
+
+
+def _stem(job: Job) -> str:
+    return re.sub(r"[^\w-]+", "-", Path(job.data.train or "").stem).strip("-")[:40]
+
+
+def _build(request: Request, make_searcher: MakeSearcher) -> Plan:
+    tokenized = TokenizedData(load_corpus(request.job.data, request.job.seed, request.tables), request.origin)
+    return Plan(request, tokenized, make_searcher(request, tokenized), make_searcher)
+
+
+def make_plan(request: Request, make_searcher: MakeSearcher) -> Plan:
+    """A command that goes on with a stored study, or reruns one of its trials, is planned as that study began."""
+    named = _named_out(request.job)
+    if named and (origin := StudyFolder(named).origin()):
+        return _build(request.continuing(origin), make_searcher)
+    with suppress(UserError):
+        if request.home.name == "trials" and (origin := StudyFolder(request.home.parent).origin()):
+            request = request.continuing(replace(origin, spent_seeds=None))
+    if named:
+        return _build(request, make_searcher)
+    # A default folder's name is a digest of the plan, and so depends on the origin.
+    try:
+        plan = _build(request, make_searcher)
+    except UserError:
+        if stored := _stored_plan(request, lambda origin: _build(request.continuing(origin), make_searcher)):
+            return stored
+        raise
+    if origin := StudyFolder(plan.out).origin():
+        return plan.continuing(origin)
+    return _stored_plan(request, plan.continuing) or plan
+
+
+def _stored_plan(request: Request, plan_from: Callable[[Origin], Plan]) -> Plan | None:
+    """The plan of the study in a default folder that this same command began, if there is one."""
+    tried = []
+    for out in sorted((lasting_directory() / "runs").glob(f"{_stem(request.job)}-*")):
+        with suppress(UserError):
+            if (origin := StudyFolder(out).origin()) and origin not in tried:
+                tried.append(origin)
+                if StudyFolder((plan := plan_from(origin)).out).origin() == origin:
+                    return plan
+    return None
