@@ -102,7 +102,7 @@ def main() -> None:
     parser.add_argument("tables", nargs="*", default=[*FAMILIES, "widths"])
     parser.add_argument("--cases", type=int, default=30, help="per family")
     parser.add_argument("--samples", type=int, default=200, help="test sets per case")
-    parser.add_argument("--seed", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=200)
     options = parser.parse_args()
     if unknown := set(options.tables) - {*FAMILIES, "widths"}:
         parser.error(f"no such table: {', '.join(sorted(unknown))}")

@@ -64,7 +64,8 @@ def of_class_mean(tally: Tally, metric: str) -> BlindSpots:
     by_rows = average == "weighted"
     weights = tally.hits + tally.misses if by_rows else np.ones(len(tally.hits))
     total, scores = weights.sum(), tally.scores(metric)
-    scored = tally.hits + tally.errors(metric) > 0
+    # False claims alone give a class an F1 of 0, but say nothing of how its own rows would fare.
+    scored = tally.hits + (tally.false_claims if kind == "precision" else tally.misses) > 0
 
     def effect(changed: Tally, empty: float, joins: bool) -> np.ndarray:
         """How one more row moves the mean through each class. If it `joins` the class, it adds to its weight."""
