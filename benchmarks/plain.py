@@ -4,8 +4,8 @@ import torch
 import transformers
 from torch import nn
 
-from msdf.config.architectures import MsdfOptions
 from msdf.models.heads.msdf import Vcdm
+from msdf.models.heads.options import MsdfOptions
 
 
 class PlainCls(nn.Module):

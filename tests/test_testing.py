@@ -2,8 +2,8 @@
 
 import pytest
 
-from msdf.config.architectures import BUILT_IN, ScratchOptions
 from msdf.errors import UserError
+from msdf.models.heads.options import BUILT_IN, ScratchOptions
 from msdf.testing import BrokenContract, check_head
 from tests.support.encoders import FAMILIES
 

@@ -4,8 +4,8 @@ import os
 import time
 from pathlib import Path
 
-from msdf.config.architectures import MsdfOptions
 from msdf.models.heads.msdf import Msdf
+from msdf.models.heads.options import MsdfOptions
 from msdf.training.learner import Learner
 
 

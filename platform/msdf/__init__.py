@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from msdf.api import ablate, check, evaluate, load, predict, report, train, tune, ui
-    from msdf.config.architectures import HeadOptions
     from msdf.errors import StudyFailed, UserError
     from msdf.models.head import Head
+    from msdf.models.heads.options import HeadOptions
     from msdf.models.tokens import Tokens
 
 __version__ = "0.1.0"
@@ -29,7 +29,7 @@ __all__ = [
 ]
 _HOMES = {
     "Head": "models.head",
-    "HeadOptions": "config.architectures",
+    "HeadOptions": "models.heads.options",
     "StudyFailed": "errors",
     "Tokens": "models.tokens",
     "UserError": "errors",

@@ -1,8 +1,8 @@
 import re
 
-from msdf.config.architectures import BUILT_IN
 from msdf.config.documents import JOBS, PLANS, SHIPPED, SPACES, shipped_names
 from msdf.config.validation import keys_for, make_job, typed
+from msdf.models.heads.options import BUILT_IN
 
 DOCS = SHIPPED / "docs"
 

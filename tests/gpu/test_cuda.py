@@ -8,10 +8,10 @@ import torch
 
 from benchmarks.gpu.agreement import PLAIN, distance, gradient, still
 from benchmarks.gpu.ours import make_inputs
-from msdf.config.architectures import BUILT_IN
 from msdf.config.schema import Job, nest
 from msdf.models import graphs
 from msdf.models.attention import flash_attend
+from msdf.models.heads.options import BUILT_IN
 from msdf.models.layout import Layout
 from msdf.models.recurrent import Bidirectional
 from msdf.models.tokens import Tokens

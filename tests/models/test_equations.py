@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch import nn
 
-from msdf.config.architectures import AttentionPoolOptions, MsdfOptions
 from msdf.models.heads.attention_pool import AttentionPool
 from msdf.models.heads.msdf import Afm, Msdf
+from msdf.models.heads.options import AttentionPoolOptions, MsdfOptions
 from msdf.models.layout import Layout
 from msdf.models.tokens import Tokens
 

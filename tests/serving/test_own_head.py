@@ -11,7 +11,7 @@ import pytest
 
 import msdf
 from msdf.config import plugins
-from msdf.config.architectures import BUILT_IN
+from msdf.models.heads.options import BUILT_IN
 from tests.serving.studies import command
 
 PAGE = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from msdf.config.architectures import BUILT_IN
 from msdf.config.base import Settings
 from msdf.config.documents import JOBS, locate, parse_yaml, read_mapping
 from msdf.config.origin import Origin
@@ -14,6 +13,7 @@ from msdf.config.paths import DATA_FILES, SPLITS, anchored, in_folder, portable
 from msdf.config.schema import Job, flatten
 from msdf.config.validation import applicable, arch_of, check_keys, make_job
 from msdf.errors import UserError
+from msdf.models.heads.options import BUILT_IN
 
 __all__ = ["IN_MEMORY", "JobSource", "Request", "make_request", "parse_overrides", "portable"]
 

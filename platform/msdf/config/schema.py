@@ -13,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from msdf.config.architectures import HeadOptions, ScratchOptions, options_class
 from msdf.config.base import Section, Settings, as_list
 from msdf.errors import UserError
+from msdf.models.heads.options import DEFAULT_ARCH, HeadOptions, ScratchOptions, options_class
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -64,7 +64,7 @@ class ModelConfig(Section):
 
     model_config = ConfigDict(extra="allow")
 
-    arch: str = "msdf"
+    arch: str = DEFAULT_ARCH
     encoder: str = DEFAULT_ENCODER
     revision: str | None = None
     trust_remote_code: bool = False
@@ -75,7 +75,7 @@ class ModelConfig(Section):
     def _check_options(cls, given: Any) -> Any:
         shared = {key: value for key, value in given.items() if key in cls.model_fields}
         own = {key: value for key, value in given.items() if key not in shared}
-        options = options_class(str(shared.get("arch", "msdf"))).model_validate(own)
+        options = options_class(str(shared.get("arch", DEFAULT_ARCH))).model_validate(own)
         return shared | options.model_dump(mode="json")
 
     @property

@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from msdf.config.architectures import BUILT_IN, options_class
 from msdf.config.base import Settings
 from msdf.config.schema import SECTIONS, Job, nest
 from msdf.config.secrets import URI_KEYS
 from msdf.errors import UserError
+from msdf.models.heads.options import BUILT_IN, DEFAULT_ARCH, options_class
 
 # What other tools call our keys, where spelling alone would not find them.
 _ALIASES = {
@@ -31,7 +31,7 @@ def keys_for(arch: str) -> set[str]:
 
 
 def arch_of(settings: Settings) -> str:
-    return str(settings.get("model.arch", "msdf"))
+    return str(settings.get("model.arch", DEFAULT_ARCH))
 
 
 def check_keys(keys: Iterable[str], archs: Iterable[str]) -> None:

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from msdf.config.architectures import BUILT_IN, ScratchOptions
 from msdf.config.schema import ModelConfig
 from msdf.models.attention import SelfAttention
 from msdf.models.blueprint import Blueprint
 from msdf.models.encoder import Encoder, WordVectors
 from msdf.models.head import head_class
+from msdf.models.heads.options import BUILT_IN, ScratchOptions
 from msdf.models.kernels import use_fast_kernels
 from msdf.models.layout import Layout
 from msdf.models.recurrent import Bidirectional
@@ -18,7 +18,7 @@ from msdf.models.recurrent import Bidirectional
 class Classifier(nn.Module):
     def __init__(self, blueprint: Blueprint, choice: ModelConfig, classes: int, packed: bool, seed: int = 0) -> None:
         super().__init__()
-        options = choice.options
+        self.options = options = choice.options
         self.classes, self.packed = classes, packed
         self.encoder: Encoder | WordVectors = (
             WordVectors(blueprint, options.embedding_dim)

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from msdf.config.architectures import BUILT_IN, HeadOptions
 from msdf.config.plugins import import_object
 from msdf.config.schema import ModelConfig
+from msdf.models.heads.options import BUILT_IN, HeadOptions
 from msdf.models.tokens import Tokens
 
 

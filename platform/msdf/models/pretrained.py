@@ -19,6 +19,7 @@ from msdf.config.schema import ModelConfig
 from msdf.environment import variables
 from msdf.errors import UserError, first_line
 from msdf.models.blueprint import PACKABLE, Blueprint, embedding_key, first_position
+from msdf.models.heads.options import layer_parameters
 
 _LONGEST = 8192
 # What a tokenizer may need, by the word in Transformers' error. It tries tiktoken when it has no sentencepiece.
@@ -38,7 +39,7 @@ class Pretrained:
 
     @property
     def layer_parameters(self) -> float:
-        return 12 * self.config.num_hidden_layers * self.config.hidden_size**2
+        return layer_parameters(self.config)
 
     @property
     def blueprint(self) -> Blueprint:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from msdf.config.architectures import RECIPE_KEYS, ScratchOptions, options_class
 from msdf.config.base import Settings
 from msdf.config.documents import PLANS, mapping_of
 from msdf.config.paths import anchored, lasting_directory
@@ -15,10 +14,11 @@ from msdf.config.schema import flatten
 from msdf.config.validation import applicable, arch_of, check_keys, keys_for, make_job
 from msdf.errors import UserError, within
 from msdf.files import read_json
+from msdf.models.heads.options import RECIPE_KEYS, ScratchOptions, options_class
 from msdf.search.dimensions import check_varies
 
 _FINE_TUNING_KEYS = ("model.layers", "train.frozen_layers", "train.layer_decay", "train.epochs")
-_SIZED_KEYS = ("model.num_heads", "model.layers", "train.frozen_layers", "train.layer_decay", "train.max_length")
+_SIZED_KEYS = ("model.layers", "train.frozen_layers", "train.layer_decay", "train.max_length")
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,8 @@ class _Sources:
         """The search's settings, as far as they suit the encoder that these name."""
         if self._has_searched_encoder(settings):
             return self.found
-        behind = {*_SIZED_KEYS, "model.revision", *(() if self.request.job.ablation.same_recipe else RECIPE_KEYS)}
+        sized = {*_SIZED_KEYS, *options_class(arch_of(self.found)).width_divisors}
+        behind = {*sized, "model.revision", *(() if self.request.job.ablation.same_recipe else RECIPE_KEYS)}
         return {key: value for key, value in self.found.items() if key not in behind}
 
     def _has_searched_encoder(self, settings: Settings) -> bool:

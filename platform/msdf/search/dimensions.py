@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveFloat, ValidationError, model_validator
 
-from msdf.config.architectures import RECIPE_KEYS, options_class
 from msdf.config.base import Section, as_list
 from msdf.config.documents import SPACES, mapping_of
 from msdf.config.paths import anchored
@@ -14,6 +13,7 @@ from msdf.config.request import Request
 from msdf.config.schema import SECTIONS, flatten
 from msdf.config.validation import check_keys, keys_for, typed
 from msdf.errors import UserError, within
+from msdf.models.heads.options import RECIPE_KEYS, options_class
 
 # Drawn before the rest, whose ranges and existence depend on them.
 STRUCTURAL = ("model.arch", "model.encoder", "model.revision")
@@ -64,7 +64,7 @@ def read_space(request: Request) -> dict[str, Dimension]:
     """The job's space, in the order in which its keys are drawn."""
     arch, named = request.job.model.arch, request.job.search.space
     if named is None:
-        named = arch if arch in ("msdf", "attention_pool") else "basic"
+        named = options_class(arch).default_space
     document, home = mapping_of(named, request.home, SPACES, "search space")
     with within("search.space"):
         written = {key: _parse(key, form, home) for key, form in flatten(document).items()}

@@ -4,7 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from msdf.config.base import Settings
+from msdf.config.validation import arch_of
 from msdf.errors import UserError
+from msdf.models.heads.options import options_class
 from msdf.search.dimensions import STRUCTURAL, Dimension
 from msdf.search.distributions import distribution_of
 from msdf.search.materials import TokenizedData
@@ -21,8 +23,8 @@ def scale_of(key: str, dimension: Dimension, settings: Settings, tokenized: Toke
 
 def fitted(key: str, dimension: Dimension, contexts: list[Settings], tokenized: TokenizedData) -> Dimension:
     """`contexts` holds the fixed settings once for each architecture and encoder that the key can meet."""
-    if key == "model.num_heads":
-        dimension = replace(dimension, choices=_heads(dimension, contexts, tokenized))
+    if any(key in options_class(arch_of(context)).width_divisors for context in contexts):
+        dimension = replace(dimension, choices=_divisors(key, dimension, contexts, tokenized))
     elif key == "train.max_length" and dimension.low is None:
         dimension = replace(dimension, choices=_lengths(dimension, contexts, tokenized))
     for context in contexts:
@@ -32,12 +34,12 @@ def fitted(key: str, dimension: Dimension, contexts: list[Settings], tokenized: 
     return dimension
 
 
-def _heads(dimension: Dimension, contexts: list[Settings], tokenized: TokenizedData) -> list[int | None]:
-    jobs = [resolve(context | {"model.num_heads": 1}, tokenized) for context in contexts]
+def _divisors(key: str, dimension: Dimension, contexts: list[Settings], tokenized: TokenizedData) -> list[int | None]:
+    jobs = [resolve(context | {key: 1}, tokenized) for context in contexts]
     widths = sorted({head_width(job.model, tokenized.of(job.model)) for job in jobs})
     offered = dimension.choices or list(range(dimension.low, dimension.high + 1, int(dimension.step or 1)))
-    if not (fitting := [heads for heads in offered if not any(width % (heads or 1) for width in widths)]):
-        raise UserError(f"none of model.num_heads {offered} divides the width {' and '.join(map(str, widths))}.")
+    if not (fitting := [value for value in offered if not any(width % (value or 1) for width in widths)]):
+        raise UserError(f"none of {key} {offered} divides the width {' and '.join(map(str, widths))}.")
     return fitting
 
 

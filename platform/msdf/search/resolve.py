@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from msdf.config.architectures import options_class
 from msdf.config.base import Settings
 from msdf.config.schema import Job, ModelConfig
 from msdf.config.validation import applicable, make_job
@@ -16,14 +15,9 @@ _LAYERS_NEEDED = {"second_to_last": 2, "sum_last_four": 4, "concat_last_four": 4
 def resolve(settings: Settings, tokenized: TokenizedData) -> Job:
     job = make_job(applicable(settings))
     data = tokenized.of(job.model)
-    recipe = options_class(job.model.arch).recipe(data.encoder.layer_parameters)
-    defaults: Settings = {
-        "model.dropout": recipe.dropout,
-        "model.num_heads": data.encoder.config.num_attention_heads,
-        "train.lr": recipe.lr,
-        "train.head_lr": recipe.head_lr,
-        "train.fusion_lr": job.train.head_lr or recipe.head_lr,
-        "train.epochs": recipe.epochs,
+    defaults = job.model.options.defaults_for(data.encoder.config)
+    defaults |= {
+        "train.fusion_lr": job.train.head_lr or defaults["train.head_lr"],
         "train.max_length": min(data.length_covering(_COVERED), LONGEST_BY_DEFAULT),
         "train.seed": job.seed,
         "train.rare_class": None if job.train.imbalance is None else _rarest(data),
@@ -36,7 +30,7 @@ def resolve(settings: Settings, tokenized: TokenizedData) -> Job:
 def head_width(model: ModelConfig, data: Tokenized) -> int:
     """The width of the vectors that the head reads."""
     layers = 4 if model.layers == "concat_last_four" else 1
-    return (model.model_extra or {}).get("embedding_dim") or layers * data.encoder.config.hidden_size
+    return model.options.input_width(layers * data.encoder.config.hidden_size)
 
 
 def _training_counts(data: Tokenized) -> dict[str, int]:
@@ -51,7 +45,7 @@ def _rarest(data: Tokenized) -> str:
 
 
 def _check_fit(job: Job, data: Tokenized) -> None:
-    model, train, encoder, options = job.model, job.train, data.encoder, job.model.model_extra or {}
+    model, train, encoder = job.model, job.train, data.encoder
     depth = 0 if model.from_scratch else encoder.config.num_hidden_layers
     if model.from_scratch and (model.layers != "last" or train.frozen_layers):
         raise UserError(f"{model.arch} is trained from scratch, so model.layers and train.frozen_layers do not apply.")
@@ -61,11 +55,7 @@ def _check_fit(job: Job, data: Tokenized) -> None:
         raise UserError(f"train.frozen_layers is {train.frozen_layers}, but {model.encoder} has {depth} layers.")
     if (train.max_length or 0) > encoder.max_length:
         raise UserError(f"train.max_length is {train.max_length}, but {model.encoder} takes {encoder.max_length}.")
-    if (width := head_width(model, data)) % (heads := options.get("num_heads") or 1):
-        fitting = ", ".join(str(count) for count in range(1, 33) if width % count == 0)
-        raise UserError(f"model.num_heads is {heads}, which does not divide the width {width}. These do: {fitting}.")
-    if (options.get("kept_features") or 0) > options.get("conv_channels", np.inf):
-        raise UserError(f"model.kept_features cannot be more than model.conv_channels ({options['conv_channels']}).")
+    model.options.check_fit(head_width(model, data))
     if train.rare_class is not None and train.rare_class not in (counts := _training_counts(data)):
         raise UserError(
             f"train.rare_class: no training row is '{train.rare_class}'.{nearest(train.rare_class, counts)}"

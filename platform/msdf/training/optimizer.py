@@ -10,7 +10,7 @@ from msdf.models.classifier import Classifier
 
 def make_optimizer(model: Classifier, config: TrainConfig) -> torch.optim.AdamW:
     """Also freezes the lower layers. Each group's `peak_lr` is its rate at the top of the schedule."""
-    assert config.lr and config.head_lr and config.fusion_lr
+    assert config.lr and config.head_lr
     groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if name.startswith("encoder."):
@@ -19,7 +19,7 @@ def make_optimizer(model: Classifier, config: TrainConfig) -> torch.optim.AdamW:
             if config.frozen_layers and level <= config.frozen_layers:
                 parameter.requires_grad_(False)
         else:
-            rate = config.fusion_lr if name.endswith("fusion_logit") else config.head_lr
+            rate = getattr(config, model.options.own_rates.get(name.removeprefix("head."), "head_lr"))
         # Embeddings do not decay: a row would shrink for no other reason than that the data lacks its word.
         decays = parameter.dim() > 1 and name != f"encoder.{model.encoder.embedding_key}"
         if parameter.requires_grad:

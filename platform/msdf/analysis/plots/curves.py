@@ -8,13 +8,10 @@ from typing import Any
 from msdf.analysis.plots import canvas
 from msdf.analysis.plots.canvas import Plot
 from msdf.analysis.wording import metric_heading, one_line, scale
+from msdf.models.heads.options import SIGNAL_CURVES, Curve
 from msdf.search.view import Trial
 
 MOST_SIGNALS = 4
-SIGNALS = {
-    "fusion_weight": ("Fusion weight", "The share of the logits that comes from the VCDM branch."),
-    "gate_shift": ("Gate shift", "How far the AFM gate is from 1. At 0 it changes nothing."),
-}
 
 Points = list[tuple[float, float]]
 
@@ -51,13 +48,14 @@ def curve_plots(bundles: list[Bundle], metric: str) -> list[Plot]:
 
 
 def _signal_plot(bundles: list[Bundle], signal: str) -> Plot | None:
-    def path(trial: Trial) -> Points:
-        points, start = _series(trial, "signals", signal), trial.settings.get("model.fusion_init")
-        # Where the weight starts is a setting, so even one evaluation shows how far it moved.
-        return [(0.0, start), *points] if points and signal == "fusion_weight" and start is not None else points
+    curve = SIGNAL_CURVES.get(signal) or Curve(one_line(signal, 60))
 
-    title, note = SIGNALS.get(signal, (one_line(signal, 60), ""))
-    return _plot(bundles, title, path, note)
+    def path(trial: Trial) -> Points:
+        points, start = _series(trial, "signals", signal), trial.settings.get(curve.start_key or "")
+        # With the starting value drawn, even one evaluation shows how far the signal moved.
+        return [(0.0, start), *points] if points and start is not None else points
+
+    return _plot(bundles, curve.title, path, curve.note)
 
 
 def _series(trial: Trial, key: str, inner: str | None = None) -> Points:

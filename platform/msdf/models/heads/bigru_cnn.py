@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
-from msdf.config.architectures import BigruCnnOptions
 from msdf.models.head import Head
 from msdf.models.heads.cnn import Cnn
+from msdf.models.heads.options import BigruCnnOptions
 from msdf.models.recurrent import Bidirectional
 from msdf.models.tokens import Tokens
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from msdf.config.architectures import ClsOptions
 from msdf.models.head import Head, classify
+from msdf.models.heads.options import ClsOptions
 from msdf.models.tokens import Tokens
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from msdf.config.architectures import CnnOptions
 from msdf.models.head import Head, classify
+from msdf.models.heads.options import CnnOptions
 from msdf.models.tokens import Tokens
 
 WIDTHS = (2, 3, 4)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from msdf.config.architectures import CnnOptions
 from msdf.models.head import Head, classify
+from msdf.models.heads.options import CnnOptions
 from msdf.models.tokens import Tokens
 
 # Fixed, where the original halves until one place is left: that count would depend on the batch's longest text.

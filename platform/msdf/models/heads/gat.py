@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from msdf.config.architectures import GatOptions
 from msdf.models.head import Head, classify
+from msdf.models.heads.options import GatOptions
 from msdf.models.tokens import Tokens
 
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from msdf.config.architectures import LstmOptions
 from msdf.models.head import Head, classify
+from msdf.models.heads.options import LstmOptions
 from msdf.models.recurrent import Bidirectional
 from msdf.models.tokens import Tokens
 

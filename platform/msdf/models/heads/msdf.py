@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from msdf.config.architectures import MsdfOptions
 from msdf.models.attention import SelfAttention
 from msdf.models.head import Head, classify
+from msdf.models.heads.options import MsdfOptions
 from msdf.models.recurrent import Bidirectional
 from msdf.models.tokens import Tokens
 

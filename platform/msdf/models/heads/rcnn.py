@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from msdf.config.architectures import RecurrentOptions
 from msdf.models.head import Head, classify
+from msdf.models.heads.options import RecurrentOptions
 from msdf.models.recurrent import Bidirectional
 from msdf.models.tokens import Tokens
 

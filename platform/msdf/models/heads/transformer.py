@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from msdf.config.architectures import TransformerOptions
 from msdf.models.attention import SelfAttention
 from msdf.models.head import Head, classify
+from msdf.models.heads.options import TransformerOptions
 from msdf.models.tokens import Tokens
 
 
