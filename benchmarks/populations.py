@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri, softmax
 
-from msdf.metrics import Scores, row_losses
+from msdf.tasks.metrics import row_losses
+from msdf.tasks.task import Scores
 
 POOL_ROWS, LEAST_POOL_ROWS = 30_000, 200
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from msdf.metrics import per_class, score
+from msdf.tasks.metrics import per_class, score
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -7,8 +7,9 @@ import transformers
 from benchmarks.gpu.cases import BATCH, DEVICE, Shape, Stopwatch
 from benchmarks.work import useful_work
 from msdf.config.schema import Job, nest
-from msdf.models.blueprint import Blueprint, embedding_key
+from msdf.models.pretrained import EncoderSpec, embedding_key
 from msdf.models.token_arrays import TokenArrays
+from msdf.tasks.classification import Classification
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.learner import Learner
@@ -27,8 +28,8 @@ def make_inputs(encoder: str, classes: int, splits: dict[str, list[dict]]) -> In
     weights = {name: value.numpy() for name, value in model.state_dict().items()}
     weights[embedding_key(model)] = weights[embedding_key(model)][used]
     labels = {name: np.array([row["label"] for row in rows]) for name, rows in splits.items()}
-    blueprint = Blueprint(model.config.to_dict(), model.config.vocab_size, weights, used)
-    return Inputs(blueprint, list(map(str, range(classes))), tokens, labels)
+    encoder_spec = EncoderSpec(model.config.to_dict(), model.config.vocab_size, weights, used)
+    return Inputs(encoder_spec, Classification(list(map(str, range(classes)))), tokens, labels)
 
 
 class Ours:

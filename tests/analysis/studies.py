@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from msdf.config.schema import Job
-from msdf.metrics import score
 from msdf.search.view import Rows, StudyView, Trial, Variant, prediction_path
+from msdf.tasks.metrics import score
 
 LABELS = ["world", "sports", "business", "科技"]
 

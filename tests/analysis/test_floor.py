@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from msdf.analysis import floor
-from msdf.analysis.floor import tfidf_floor
 from msdf.data.corpus import Corpus, DataReport, Split
+from msdf.tasks.baseline import score_baseline
 
 
 def split(texts, labels):
@@ -34,16 +34,16 @@ def test_it_learns_pairs_of_words_and_of_characters(cues, filler, space):
         return split([space.join([*a, cues[label], *b]) for label, (a, b) in zip(labels, around, strict=True)], labels)
 
     data = corpus(rows(200), rows(60), rows(60))
-    scores = tfidf_floor(data)
+    scores = score_baseline(data)
     assert min(scores["validation"]["accuracy"], scores["test"]["accuracy"]) > 0.95
-    assert scores == tfidf_floor(data)
+    assert scores == score_baseline(data)
 
 
 @pytest.mark.parametrize(
     "train", [(["a", "b"], [0, 2]), (["a", "b"], [2, 2]), (["", " "], [0, 1]), (["a"], [0])], ids=str
 )
 def test_tiny_data_and_labels_missing_from_train_give_finite_scores(train):
-    scores = tfidf_floor(corpus(split(*train), split(["a", "", "b"], [0, 1, 2]), split(["a"], None), classes=3))
+    scores = score_baseline(corpus(split(*train), split(["a", "", "b"], [0, 1, 2]), split(["a"], None), classes=3))
     assert list(scores) == ["validation"]
     assert all(math.isfinite(value) for value in scores["validation"].values())
     assert scores["validation"]["loss"] < 3
@@ -53,4 +53,4 @@ def test_huge_data_is_sampled_from_end_to_end(monkeypatch):
     monkeypatch.setattr(floor, "MAX_ROWS", 20)
     sorted_by_class = split(["good"] * 100 + ["bad"] * 100, [0] * 100 + [1] * 100)
     assert floor.floor_rows(200, 2) == 20
-    assert tfidf_floor(corpus(sorted_by_class, split(["good", "bad"], [0, 1])))["validation"]["accuracy"] == 1
+    assert score_baseline(corpus(sorted_by_class, split(["good", "bad"], [0, 1])))["validation"]["accuracy"] == 1

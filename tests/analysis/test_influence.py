@@ -5,7 +5,7 @@ import pytest
 
 from msdf.analysis.influence import measure, row_variance
 from msdf.config.schema import Metric
-from msdf.metrics import score
+from msdf.tasks.metrics import score
 from tests.analysis.studies import predictions
 
 METRICS = get_args(Metric)

@@ -6,7 +6,7 @@ from benchmarks.intervals import METRICS, SMS_SPAM, Simulation
 from benchmarks.populations import Case
 from msdf.analysis.influence import measure, row_variance
 from msdf.analysis.intervals import score_interval
-from msdf.metrics import score
+from msdf.tasks.metrics import score
 from tests.analysis.studies import predictions
 
 HARD_CASES = {

@@ -5,6 +5,7 @@ import pytest
 from msdf.config.schema import DataConfig
 from msdf.data.loading import load_labelled
 from msdf.errors import UserError
+from msdf.tasks.classification import Classification
 from tests.data.samples import as_csv, load, noted, numbered, pairs
 
 NAMES = ["World", "Sports", "Business", "Tech"]
@@ -90,8 +91,8 @@ def test_validation_needs_labels(write):
 
 def test_evaluating_keeps_the_models_order_and_appends_unseen_labels(write):
     path = write([("one", "b"), ("", "A "), ("one", "z"), ("four", "A"), ("five", "")])
-    split, labels, report = load_labelled(path, DataConfig(), ["b", "A", "c", "d"])
-    assert (labels, split.labels.tolist()) == (["b", "A", "c", "d", "z"], [0, 1, 4, 1])
+    split, task, report = load_labelled(path, DataConfig(), Classification(["b", "A", "c", "d"]))
+    assert (task.labels, split.labels.tolist()) == (["b", "A", "c", "d", "z"], [0, 1, 4, 1])
     assert (split.texts.to_pylist(), report.dropped) == (["one", "", "one", "four"], {"no label": 1})
 
 
@@ -102,8 +103,8 @@ def test_evaluating_a_model_with_names_on_raw_labels_or_names(write, given, name
     model = load(write(numbered(40, range(4))), label_names=NAMES)
     path = write(as_csv(numbered(4, given), None), "new.csv")
     config = DataConfig(label_names=names)
-    split, labels, _ = load_labelled(path, config, model.labels, ["text"], "label", model.report.label_names)
-    assert [labels[index] for index in split.labels] == ["Sports", "Tech"] * 2
+    split, task, _ = load_labelled(path, config, model.task, ["text"], "label", model.report.label_names)
+    assert [task.labels[index] for index in split.labels] == ["Sports", "Tech"] * 2
 
 
 def test_an_invisible_character_makes_no_class_of_its_own(write):

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 from msdf.config.schema import TrainConfig
-from msdf.training.sampling import epoch_order, probe_rows, training_rows
+from msdf.tasks.classification import Classification
+from msdf.training.sampling import epoch_order, probe_rows
+
+TASK = Classification(["a", "b", "c"])
 
 
 @pytest.mark.parametrize(
@@ -11,21 +14,21 @@ from msdf.training.sampling import epoch_order, probe_rows, training_rows
 )
 def test_imbalance(counts, ratio, expected):
     labels = np.repeat(np.arange(len(counts)), counts)
-    rows = training_rows(labels, ["a", "b", "c"], TrainConfig(imbalance=ratio, rare_class="a"))
+    rows = TASK.training_rows(labels, TrainConfig(imbalance=ratio, rare_class="a"))
     assert np.bincount(labels[rows]).tolist() == expected
     assert len(set(rows)) == len(rows)
 
 
 def test_an_epoch_holds_each_row_once_in_a_new_order():
     rows, labels = np.arange(0, 100, 2), np.zeros(100, int)
-    orders = [epoch_order(rows, labels, TrainConfig(seed=seed), epoch) for seed in (0, 1) for epoch in (0, 1)]
+    orders = [epoch_order(TASK, rows, labels, TrainConfig(seed=seed), epoch) for seed in (0, 1) for epoch in (0, 1)]
     assert all(sorted(order) == rows.tolist() for order in orders)
     assert len({tuple(order) for order in orders}) == 4
 
 
 def test_balanced_sampling_evens_the_classes():
     labels = np.repeat([0, 2], [9000, 1000])
-    order = epoch_order(np.arange(10_000), labels, TrainConfig(remedy="balanced_sampling"), 0)
+    order = epoch_order(TASK, np.arange(10_000), labels, TrainConfig(remedy="balanced_sampling"), 0)
     assert np.bincount(labels[order]) == pytest.approx([5000, 0, 5000], abs=150)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from msdf.metrics import score
 from msdf.protocol import Order
+from msdf.tasks.metrics import score
 from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
 from msdf.training.trial import Diverged, TrialRun

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from msdf.analysis.influence import Measurement, row_variance
-from msdf.metrics import merit
+from msdf.tasks.task import find_metric
 
 FALSE_CLAIM_RATE = 0.05  # for a whole study, shared among its comparisons
 # Imagined rows, half in favour of each side and as telling as a row can be. Without them, models that differ on few
@@ -47,7 +47,7 @@ def compare(
         return Comparison(paired=1, delta=delta)
     pairs = [(reference[seed], variant[seed]) for seed in seeds]
     margin = float(margin_of_error(seed_deltas, _variance_over_rows(pairs, metric), comparisons)) + _bias(pairs, delta)
-    return Comparison(len(seeds), delta, margin, VERDICTS[int(direction(merit(metric, delta), margin))])
+    return Comparison(len(seeds), delta, margin, VERDICTS[int(direction(find_metric(metric).merit(delta), margin))])
 
 
 def _variance_over_rows(pairs: Pairs, metric: str) -> float:

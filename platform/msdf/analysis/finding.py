@@ -4,8 +4,8 @@ from msdf.analysis.floor import FLOOR_NAME
 from msdf.analysis.outcome import outcome_of, search_trials
 from msdf.analysis.verdicts import Judged, study_metric
 from msdf.analysis.wording import count, gap, level, listed, number, one_line, scored, span
-from msdf.metrics import merit
 from msdf.search.view import StudyView
+from msdf.tasks.task import find_metric
 
 MOST_NAMED = 3
 
@@ -46,7 +46,7 @@ def _of_search(view: StudyView) -> str | None:
         return sentence
     if number(metric, value) == number(metric, floor):
         return f"{sentence}, level with {FLOOR_NAME}"
-    side = "ahead of" if merit(metric, value - floor) > 0 else "behind"
+    side = "ahead of" if find_metric(metric).merit(value - floor) > 0 else "behind"
     return f"{sentence}, {gap(metric, value - floor)} {side} {FLOOR_NAME}"
 
 
@@ -62,7 +62,7 @@ def _of_ablation(view: StudyView, variants: list[Judged]) -> str | None:
         return f"only the reference has a result: {_name(reference)} scores {standing}"
     tested = [variant for variant in finished if variant["interval"]]
     if not tested:
-        best = max(finished, key=lambda variant: merit(metric, variant["mean"]))
+        best = max(finished, key=lambda variant: find_metric(metric).merit(variant["mean"]))
         rival = _name(best) if len(finished) == 1 else f"the best of the others, {_name(best)},"
         scores = f"{_name(reference)} scores {standing} and {rival} {level(metric, best['mean'])}"
         return f"one seed gives no verdict: {scores}"

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from msdf.metrics import Scores, score
+from msdf.tasks.metrics import score
+from msdf.tasks.task import Scores
 
 if TYPE_CHECKING:  # the report reads this module's limits, and should not pay for Arrow or scikit-learn
     import pyarrow as pa
@@ -29,7 +30,7 @@ def floor_rows(train_rows: int, classes: int) -> int:
     return min(train_rows, MAX_ROWS, MAX_ROWS_TIMES_CLASSES // max(classes, 1))
 
 
-def tfidf_floor(corpus: "Corpus") -> dict[str, Scores]:
+def score_baseline(corpus: "Corpus") -> dict[str, Scores]:
     """The floor's scores on validation, and on test if that has labels."""
     from threadpoolctl import threadpool_limits
 

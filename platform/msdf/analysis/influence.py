@@ -12,7 +12,7 @@ import numpy as np
 from msdf.analysis import blind_spots
 from msdf.analysis.blind_spots import CHANCE_AUC, BlindSpots
 from msdf.analysis.tallies import Tally
-from msdf.metrics import row_losses
+from msdf.tasks.metrics import row_losses
 
 _COLUMNS_AT_ONCE = 32
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from msdf.analysis.table import Table
 from msdf.analysis.wording import metric_heading, number, one_line
-from msdf.metrics import confusion_matrix, per_class, row_losses
 from msdf.search.view import Rows
+from msdf.tasks.metrics import confusion_matrix, per_class, row_losses
 
 MOST_CLASSES_IN_MATRIX = 16
 MOST_MISTAKES = 15

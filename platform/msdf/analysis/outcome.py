@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from msdf.analysis.intervals import score_interval
-from msdf.metrics import Scores, score
 from msdf.search.view import StudyView, Trial
+from msdf.tasks.metrics import score
+from msdf.tasks.task import Scores
 
 HEADLINE_METRICS = ("accuracy", "macro_f1", "macro_precision", "macro_recall", "auc", "loss")
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from msdf.analysis.comparison import Comparison, compare
 from msdf.analysis.influence import Measurement, measure
-from msdf.metrics import Scores, per_class, score
 from msdf.search.view import StudyView, Trial, Variant
+from msdf.tasks.metrics import per_class, score
+from msdf.tasks.task import Scores
 
 Judged = dict[str, Any]
 """One entry of summary.json's `variants`; docs/statistics.md lists its fields."""

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
+from msdf.tasks.task import Task
+
 
 @dataclass(frozen=True)
 class Split:
     texts: pa.Array  # large_string: a third of the memory of Python strings
-    labels: np.ndarray | None  # indices into Corpus.labels; None for an unlabelled test file
+    labels: np.ndarray | None  # the task's targets; None for an unlabelled test file
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -31,7 +33,7 @@ class DataReport:
 
 @dataclass(frozen=True)
 class Corpus:
-    labels: list[str]  # the user's own labels, or their names
+    task: Task
     train: Split
     validation: Split
     test: Split | None
@@ -39,6 +41,10 @@ class Corpus:
     fingerprint: str  # of the labels and of every split's rows, in order
     # With several text columns: for a sample of the training rows that fill the last one, the text before it.
     before_last_column: list[str] = field(default_factory=list)
+
+    @property
+    def labels(self) -> list[str]:
+        return self.task.labels
 
     @property
     def splits(self) -> dict[str, Split]:

@@ -12,8 +12,7 @@ from msdf.config.schema import DataConfig
 from msdf.data.column_kinds import SPLIT_NAMES
 from msdf.data.corpus import Corpus, DataReport, Split
 from msdf.data.in_memory import save_table
-from msdf.data.label_schemes import find_names, label_files, note_unseen
-from msdf.data.labels import Labelling, label_rows, sort_labels
+from msdf.data.labels import sort_labels
 from msdf.data.portions import (
     Account,
     Portion,
@@ -25,7 +24,7 @@ from msdf.data.portions import (
     number_strings,
 )
 from msdf.data.readers.habits import NO_HABITS, Habits
-from msdf.data.rows import MISSING, Rows, read_rows
+from msdf.data.rows import Rows, read_rows
 from msdf.data.same_texts import first_alike
 from msdf.data.selection import select_labelled, select_like_train
 from msdf.data.sources import find_source, find_sources
@@ -33,6 +32,7 @@ from msdf.data.split_column import divide
 from msdf.data.table import SAMPLE_ROWS
 from msdf.data.wording import count
 from msdf.errors import UserError
+from msdf.tasks.task import Targets, Task, task_class
 
 __all__ = ["load_corpus", "load_labelled", "save_table"]
 
@@ -45,36 +45,36 @@ def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}
     wanted = {"train", *({"validation", "test"} if config.test_share else {"validation"}) - set(files)}
     own = divide(files["train"], config, wanted, account)
     files = {role: rows for role in SPLIT_NAMES if (rows := (files | own).get(role))}
-    names = find_names(files["train"], config, {}, account)
-    labellings, labels = label_files(files, names, config, account)
-    texts, portions = _usable_rows(labellings, labels, config, account)
+    task, targets = task_class(config.task).read(files, config, account.notes)
+    texts, portions = _usable_rows(files, targets, config, account)
     portions = drop_overlap(portions, config, account)
-    _check_trained_classes(portions["train"], labels)
+    assert portions["train"].labels is not None
+    task.check_training_targets(portions["train"].labels)
     note_repeats(portions["train"], account)
-    portions = complete_splits(portions, labels, config, seed, account)
-    portions["train"] = limit_rows(portions["train"], config.max_rows, seed, account)
+    portions = complete_splits(portions, task, config, seed, account)
+    portions["train"] = limit_rows(portions["train"], task, config.max_rows, seed, account)
 
     sizes = {role: len(portions.get(role, ())) for role in ("train", "validation", "test")}
-    report = _report([labellings[role] for role in own], read, sizes, names, account)
-    del files, own, labellings  # one copy of the texts less, before the splits make another
+    report = _report(files["train"], [targets[role] for role in own], read, sizes, account)
+    del files, own, targets  # one copy of the texts less, before the splits make another
     splits = {role: Split(texts.take(portions[role].text_ids), portions[role].labels) for role in sizes if sizes[role]}
     del texts
     pa.default_memory_pool().release_unused()
-    train, digest = splits["train"], _digest(labels, splits)
+    train, digest = splits["train"], _digest(task.labels, splits)
     before = _before_last_column(train.texts, portions["train"].last_lengths)
-    return Corpus(labels, train, splits["validation"], splits.get("test"), report, digest, before)
+    return Corpus(task, train, splits["validation"], splits.get("test"), report, digest, before)
 
 
 def load_labelled(
     source: str | None,
     config: DataConfig,
-    labels: Sequence[str],
+    task: Task,
     trained_columns: Sequence[str] = (),
     trained_label: str | None = None,
     trained_names: Mapping[str, str] = {},
     habits: Habits = NO_HABITS,
-) -> tuple[Split, list[str], DataReport]:
-    """A whole labelled file on a saved model's `labels`, which are returned with any unseen ones appended.
+) -> tuple[Split, Task, DataReport]:
+    """A whole labelled file for a saved model's `task`, and the task that scores it, which may have more labels.
 
     The `trained_` arguments are the text_columns, label_column and label_names of the model's DataReport.
     """
@@ -84,18 +84,14 @@ def load_labelled(
     rows = read_rows(table, select_labelled(table, config, trained_columns, trained_label))
     account.notes.extend(rows.notes)
     account.drop("not accepted", rows.rejected)
-    names = find_names(rows, config, trained_names, account, labels)
-    labelling = label_rows(rows, names, labels, account.notes)
-    if not labelling.counts():
+    task, targets = task.read_new(rows, config, trained_names, account.notes)
+    if not targets.known.any():
         raise UserError(
             f"Column '{rows.label_column}' of {rows.name} has no labels. Use `msdf predict` for such a file."
         )
-    every = [*labels, *note_unseen(labelling, labels, names, "the model", account)]
-    indices = labelling.indices(every)
-    labelled = indices != MISSING
-    account.drop("no label", (~labelled).sum())
-    split = Split(rows.texts.filter(labelled).combine_chunks(), indices[labelled])
-    return split, every, _report([labelling], len(indices) + rows.rejected, {"test": len(split)}, names, account)
+    account.drop("no label", (~targets.known).sum())
+    split = Split(rows.texts.filter(targets.known).combine_chunks(), targets.values[targets.known])
+    return split, task, _report(rows, [targets], len(rows.codes) + rows.rejected, {"test": len(split)}, account)
 
 
 def _read_files(config: DataConfig, tables: Mapping[str, object], account: Account) -> dict[str, Rows]:
@@ -113,11 +109,11 @@ def _read_files(config: DataConfig, tables: Mapping[str, object], account: Accou
 
 
 def _usable_rows(
-    labellings: Mapping[str, Labelling], labels: Sequence[str], config: DataConfig, account: Account
+    files: Mapping[str, Rows], targets: Mapping[str, Targets], config: DataConfig, account: Account
 ) -> tuple[pa.Array, dict[str, Portion]]:
     """The distinct texts, and each file's rows that have a text and a label."""
-    texts, text_ids = number_strings([labelling.rows.texts for labelling in labellings.values()])
-    no_text, group_ids = empty_string_id(texts), _group_ids(labellings)
+    texts, text_ids = number_strings([rows.texts for rows in files.values()])
+    no_text, group_ids = empty_string_id(texts), _group_ids(files)
     alike = first_alike(texts) if config.same_text == "loose" else np.arange(len(texts))
     if variants := int((alike != np.arange(len(texts))).sum()):
         account.notes.append(
@@ -125,40 +121,31 @@ def _usable_rows(
             "counts as that text, so that it does not cross the splits. Set data.same_text=exact to tell them apart."
         )
     portions = {}
-    for (role, labelling), ids in zip(labellings.items(), text_ids, strict=True):
-        indices = labelling.indices(labels) if labelling.counts() else None
-        portions[role] = Portion(ids, alike[ids], indices, group_ids.get(role), labelling.rows.last_lengths)
-        if indices is None:
+    for (role, rows), ids in zip(files.items(), text_ids, strict=True):
+        labels = targets[role].values if targets[role].known.any() else None
+        portions[role] = Portion(ids, alike[ids], labels, group_ids.get(role), rows.last_lengths)
+        if labels is None:
             continue
         # A test row is scored even with an empty text, as it is when the saved model predicts the file.
         empty = (ids == no_text) & (role != "test")
-        unlabelled = (indices == MISSING) & ~empty
+        unlabelled = ~targets[role].known & ~empty
         place = "" if role == "train" else f" in {role}"
         account.drop(f"empty text{place}", empty.sum())
         account.drop(f"no label{place}", unlabelled.sum())
         portions[role] = portions[role][~empty & ~unlabelled]
         if not len(portions[role]):
-            raise UserError(f"No row of {labelling.rows.name} has both a text and a label. Check data.text.")
+            raise UserError(f"No row of {rows.name} has both a text and a label. Check data.text.")
     return texts, portions
 
 
-def _group_ids(labellings: Mapping[str, Labelling]) -> dict[str, np.ndarray]:
-    columns = {role: each.rows.groups for role, each in labellings.items() if each.rows.groups is not None}
+def _group_ids(files: Mapping[str, Rows]) -> dict[str, np.ndarray]:
+    columns = {role: rows.groups for role, rows in files.items() if rows.groups is not None}
     if not columns:
         return {}
     distinct, ids = number_strings(list(columns.values()))
     return {
         role: np.where(each == empty_string_id(distinct), -1, each) for role, each in zip(columns, ids, strict=True)
     }
-
-
-def _check_trained_classes(train: Portion, labels: Sequence[str]) -> None:
-    assert train.labels is not None
-    if len(left := np.flatnonzero(np.bincount(train.labels))) < 2:
-        raise UserError(
-            f"Only one class, '{labels[left[0]]}', is left once the texts that are also in validation or test are "
-            "dropped from training. Give splits with different rows."
-        )
 
 
 def _before_last_column(texts: pa.Array, last_lengths: np.ndarray | None) -> list[str]:
@@ -169,11 +156,9 @@ def _before_last_column(texts: pa.Array, last_lengths: np.ndarray | None) -> lis
     return [texts[row].as_py()[: -last_lengths[row]].rstrip() for row in rows]
 
 
-def _report(
-    parts: Sequence[Labelling], read: int, splits: dict[str, int], names: Mapping[str, str], account: Account
-) -> DataReport:
+def _report(rows: Rows, parts: Sequence[Targets], read: int, splits: dict[str, int], account: Account) -> DataReport:
     """`parts` are those of one file."""
-    rows, counts = parts[0].rows, sum((part.counts() for part in parts), Counter[str]())
+    counts = sum((part.counts for part in parts), Counter[str]())
     return DataReport(
         read=read,
         labels={label: counts[label] for label in sort_labels(counts)},
@@ -182,7 +167,7 @@ def _report(
         text_columns=rows.text_columns,
         label_column=rows.label_column or "",
         notes=account.notes,
-        label_names=dict(names),
+        label_names=parts[0].names,
     )
 
 

@@ -12,6 +12,7 @@ from msdf.config.schema import DataConfig
 from msdf.data.splitting import TRAIN, assign_parts, linked_units, stratified_sample
 from msdf.data.wording import count, listing
 from msdf.errors import UserError
+from msdf.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def drop_overlap(portions: Mapping[str, Portion], config: DataConfig, account: A
 
 
 def complete_splits(
-    portions: Mapping[str, Portion], labels: Sequence[str], config: DataConfig, seed: int, account: Account
+    portions: Mapping[str, Portion], task: Task, config: DataConfig, seed: int, account: Account
 ) -> dict[str, Portion]:
     """Take the splits that the user does not have out of the training rows."""
     every = {"validation": config.validation_share, "test": config.test_share}
@@ -93,7 +94,8 @@ def complete_splits(
     # Overlap that the user chose to keep must not spread to the splits made here.
     elsewhere = [portion.alike_ids for role, portion in portions.items() if role != "train"]
     pinned = np.isin(pool.alike_ids, np.concatenate(elsewhere)) if elsewhere else None
-    parts = assign_parts(pool.labels, linked_units(pool.alike_ids, pool.group_ids), list(shares.values()), seed, pinned)
+    strata = task.strata(pool.labels)
+    parts = assign_parts(strata, linked_units(pool.alike_ids, pool.group_ids), list(shares.values()), seed, pinned)
     made = {"train": pool[parts == TRAIN]}
     for part, role in enumerate(shares, 1):
         made[role] = pool[parts == part]
@@ -104,7 +106,7 @@ def complete_splits(
                 f"a class needs at least {len(shares) + 1}. "
                 f"Add rows, or give data.{role}{' or set data.test_share=0' * ('test' in shares)}."
             )
-        if absent := [labels[index] for index in np.setdiff1d(pool.labels, pool.labels[parts == part])]:
+        if absent := [task.stratum_name(stratum) for stratum in np.setdiff1d(strata, strata[parts == part])]:
             account.notes.append(
                 f"The class {listing(absent)} is too small to split: it is trained on, but has no {role} rows."
             )
@@ -116,14 +118,15 @@ def complete_splits(
     return {**portions, **made}
 
 
-def limit_rows(train: Portion, max_rows: int | None, seed: int, account: Account) -> Portion:
+def limit_rows(train: Portion, task: Task, max_rows: int | None, seed: int, account: Account) -> Portion:
     if max_rows is None or max_rows >= len(train):
         return train
     assert train.labels is not None
-    if max_rows < (classes := np.count_nonzero(np.bincount(train.labels))):
+    strata = task.strata(train.labels)
+    if max_rows < (classes := np.count_nonzero(np.bincount(strata))):
         raise UserError(f"data.max_rows={max_rows} cannot hold a row of each of the {classes} classes. Raise it.")
     account.drop("beyond max_rows", len(train) - max_rows)
-    return train[stratified_sample(train.labels, max_rows, seed)]
+    return train[stratified_sample(strata, max_rows, seed)]
 
 
 def note_repeats(train: Portion, account: Account) -> None:
@@ -131,8 +134,9 @@ def note_repeats(train: Portion, account: Account) -> None:
     assert train.labels is not None
     times = np.bincount(train.text_ids)
     if repeats := len(train) - int(np.count_nonzero(times)):
-        any_label = np.zeros(len(times), np.int64)
+        any_label = np.zeros((len(times), *train.labels.shape[1:]), train.labels.dtype)
         any_label[train.text_ids] = train.labels
-        disputed = len(np.unique(train.text_ids[any_label[train.text_ids] != train.labels]))
+        differs = (any_label[train.text_ids] != train.labels).reshape(len(train), -1).any(1)
+        disputed = len(np.unique(train.text_ids[differs]))
         remark = f"; {count(disputed, 'text')} with more than one label" if disputed else ""
         account.notes.append(f"Kept {count(repeats, 'repeat')} of a text, each in the same split as its first{remark}.")

@@ -1,4 +1,7 @@
-"""Stratified, seeded splits and samples. They depend on the rows and the seed alone."""
+"""Stratified, seeded splits and samples. They depend on the rows and the seed alone.
+
+`strata` come from the task. Comments call a stratum a class, which it is in classification.
+"""
 
 from collections.abc import Sequence
 
@@ -24,50 +27,50 @@ def linked_units(text_ids: np.ndarray, group_ids: np.ndarray | None) -> np.ndarr
 
 
 def assign_parts(
-    labels: np.ndarray, units: np.ndarray, shares: Sequence[float], seed: int, pinned: np.ndarray | None = None
+    strata: np.ndarray, units: np.ndarray, shares: Sequence[float], seed: int, pinned: np.ndarray | None = None
 ) -> np.ndarray:
     """Each row's part: TRAIN, or 1 + the index of a held-out share.
 
     A unit is never divided, every class keeps a row in TRAIN, and so do the `pinned` rows.
     """
     random = np.random.default_rng([seed, 0])
-    class_sizes, unit_sizes = np.bincount(labels), np.bincount(units)
+    class_sizes, unit_sizes = np.bincount(strata), np.bincount(units)
     targets = _targets(class_sizes, shares, random)
     parts = np.full(len(unit_sizes), -1)
     if pinned is not None:
         parts[units[pinned]] = TRAIN
     placed = np.zeros_like(targets)
-    placed[TRAIN] = np.bincount(labels[parts[units] == TRAIN], minlength=len(class_sizes))
+    placed[TRAIN] = np.bincount(strata[parts[units] == TRAIN], minlength=len(class_sizes))
     movable = parts < 0
 
     # Large units go first, while small ones remain to make up for them. The jitter lets the seed matter.
     large = np.flatnonzero((unit_sizes > 1) & movable)
     large = large[np.argsort(-unit_sizes[large] * random.uniform(0.5, 1.5, len(large)))[:_PLACED_ONE_BY_ONE]]
-    labels_by_unit, ends = labels[np.argsort(units, kind="stable")], np.cumsum(unit_sizes)
+    strata_by_unit, ends = strata[np.argsort(units, kind="stable")], np.cumsum(unit_sizes)
     for unit in large:
-        counts = np.bincount(labels_by_unit[ends[unit] - unit_sizes[unit] : ends[unit]], minlength=len(class_sizes))
+        counts = np.bincount(strata_by_unit[ends[unit] - unit_sizes[unit] : ends[unit]], minlength=len(class_sizes))
         parts[unit] = _emptiest_part(counts, placed, targets)
         placed[parts[unit]] += counts
 
-    _deal_out(parts, labels, units, np.maximum(targets - placed, 0), random)
-    _return_lost_classes(parts, labels, units)
+    _deal_out(parts, strata, units, np.maximum(targets - placed, 0), random)
+    _return_lost_classes(parts, strata, units)
     for part in range(1, len(targets)):
         if targets[part].any() and not (parts == part).any():
-            _lend_a_unit(parts, part, labels, units, movable)
+            _lend_a_unit(parts, part, strata, units, movable)
     return parts[units]
 
 
-def stratified_sample(labels: np.ndarray, size: int, seed: int) -> np.ndarray:
+def stratified_sample(strata: np.ndarray, size: int, seed: int) -> np.ndarray:
     """The indices, in order, of `size` rows with at least one of each class."""
     random = np.random.default_rng([seed, 1])
-    sizes = np.bincount(labels)
+    sizes = np.bincount(strata)
     quotas = np.minimum(sizes, 1)
-    exact = np.maximum(sizes * size / len(labels) - quotas, 0)
+    exact = np.maximum(sizes * size / len(strata) - quotas, 0)
     if (rest := size - quotas.sum()) > 0:
         quotas += _round_keeping_sum(exact * rest / exact.sum(), random)
-    order = random.permutation(len(labels))
-    order = order[np.argsort(labels[order], kind="stable")]
-    ranks = np.arange(len(labels)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    order = random.permutation(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    ranks = np.arange(len(strata)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return np.sort(order[ranks < np.repeat(quotas, sizes)])
 
 
@@ -98,12 +101,12 @@ def _emptiest_part(counts: np.ndarray, placed: np.ndarray, targets: np.ndarray) 
 
 
 def _deal_out(
-    parts: np.ndarray, labels: np.ndarray, units: np.ndarray, wanted: np.ndarray, random: np.random.Generator
+    parts: np.ndarray, strata: np.ndarray, units: np.ndarray, wanted: np.ndarray, random: np.random.Generator
 ) -> None:
     """Shuffle the open units of each class, and cut them in proportion to what the parts still want."""
-    by_rarity = np.argsort(np.bincount(labels), kind="stable")
+    by_rarity = np.argsort(np.bincount(strata), kind="stable")
     rarest = np.full(len(parts), len(by_rarity))
-    np.minimum.at(rarest, units, np.argsort(by_rarity)[labels])  # a mixed unit counts for its rarest class
+    np.minimum.at(rarest, units, np.argsort(by_rarity)[strata])  # a mixed unit counts for its rarest class
     order = random.permutation(np.flatnonzero(parts < 0))
     order = order[np.argsort(rarest[order], kind="stable")]
     unit_sizes = np.bincount(units)
@@ -113,15 +116,15 @@ def _deal_out(
         parts[members] = np.searchsorted(bounds, middles * bounds[-1])
 
 
-def _return_lost_classes(parts: np.ndarray, labels: np.ndarray, units: np.ndarray) -> None:
-    for label in np.setdiff1d(labels, labels[parts[units] == TRAIN]):
-        parts[units[np.argmax(labels == label)]] = TRAIN
+def _return_lost_classes(parts: np.ndarray, strata: np.ndarray, units: np.ndarray) -> None:
+    for label in np.setdiff1d(strata, strata[parts[units] == TRAIN]):
+        parts[units[np.argmax(strata == label)]] = TRAIN
 
 
-def _lend_a_unit(parts: np.ndarray, part: int, labels: np.ndarray, units: np.ndarray, movable: np.ndarray) -> None:
+def _lend_a_unit(parts: np.ndarray, part: int, strata: np.ndarray, units: np.ndarray, movable: np.ndarray) -> None:
     """With few units a part may get none: give it the smallest that TRAIN can spare."""
     in_train = parts[units] == TRAIN
-    pairs = np.unique(np.stack([labels[in_train], units[in_train]]), axis=1)
+    pairs = np.unique(np.stack([strata[in_train], units[in_train]]), axis=1)
     spare = movable & (parts == TRAIN)
     spare[pairs[1, np.bincount(pairs[0])[pairs[0]] == 1]] = False  # the only unit of some class
     if spare.any():

@@ -14,13 +14,13 @@ from msdf.config.schema import nest
 from msdf.config.secrets import public
 from msdf.config.validation import make_job
 from msdf.files import write_text
-from msdf.metrics import per_class
 from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
 from msdf.search.view import StudyView, Trial, prediction_path
 from msdf.serving.predictor import Predictor
 from msdf.serving.saved import CARD, Card, read_card, save_model
 from msdf.serving.tables import scores_of, strings, write_predictions
+from msdf.tasks.metrics import per_class
 
 
 def _saved_trial(folder: StudyFolder) -> int | None:
@@ -33,11 +33,11 @@ def save_winner(plan: Plan, folder: StudyFolder, winner: Trial) -> None:
     shared = {key: value for key, value in public(plan.job.settings()).items() if not key.startswith("model.")}
     job = make_job(shared | winner.settings)
     view, corpus = plan.tokenized.of(job.model), plan.tokenized.corpus
-    weights, blueprint = load_file(folder.weights(winner.number)), view.encoder.blueprint
+    weights, encoder_spec = load_file(folder.weights(winner.number)), view.encoder.spec
     # The trial held only the embeddings of the data's own tokens. The rest are as they began.
     if job.model.from_scratch:
         key = "encoder.embeddings.weight"
-        whole = np.zeros((blueprint.vocabulary_size, weights[key].shape[1]), np.float32)
+        whole = np.zeros((encoder_spec.vocabulary_size, weights[key].shape[1]), np.float32)
     else:
         pretrained, name = view.weights
         key, whole = f"encoder.model.{name}", pretrained[name].copy()
@@ -46,9 +46,9 @@ def save_winner(plan: Plan, folder: StudyFolder, winner: Trial) -> None:
         labels=corpus.labels,
         job=nest(job.settings()),
         trial=winner.number,
-        encoder_config=blueprint.config,
+        encoder_config=encoder_spec.config,
         encoder_revision=view.encoder.revision,
-        vocabulary_size=blueprint.vocabulary_size,
+        vocabulary_size=encoder_spec.vocabulary_size,
         text_columns=corpus.report.text_columns,
         label_column=corpus.report.label_column,
         label_names=corpus.report.label_names,

@@ -12,18 +12,16 @@ from typing import Any, TypeVar
 from optuna.exceptions import StorageInternalError
 from sqlalchemy.exc import OperationalError
 
-from msdf.analysis.floor import tfidf_floor
 from msdf.config.origin import Origin
 from msdf.config.request import portable
 from msdf.config.schema import nest
-from msdf.config.secrets import public, redact
+from msdf.config.secrets import public, redact, remove_leaks
 from msdf.config.validation import make_job
 from msdf.data.loading import save_table
 from msdf.errors import StudyFailed, UserError, first_line
 from msdf.files import write_json
 from msdf.runtime.backup import Backup
 from msdf.runtime.execution import check_resources, starting
-from msdf.runtime.leaks import remove_leaks
 from msdf.runtime.results import predict_test, save_winner, summarise
 from msdf.runtime.surroundings import listen, noise_to, stop_requests
 from msdf.search.controller import Controller
@@ -31,10 +29,12 @@ from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
 from msdf.search.snapshot import save_rows, snapshot
 from msdf.search.storage import Storage
+from msdf.serving.saved import CARD
+from msdf.tasks.baseline import score_baseline
 from msdf.terminal.progress import Progress
 from msdf.terminal.screen import Screen
 from msdf.tracking.mirror import Mirror
-from msdf.tracking.preflight import check_artifact_store
+from msdf.tracking.store import check_artifact_store
 
 T = TypeVar("T")
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EACCES, errno.EPERM)
@@ -81,7 +81,7 @@ class _Run:
         searcher, corpus = plan.searcher, plan.tokenized.corpus
         tables = {f"data.{split}": str(folder.out / "data" / split) for split in plan.request.tables}
         job = make_job(portable(public(plan.job.settings())) | tables)
-        remove_leaks(folder)
+        remove_leaks(folder.header_path, folder.summary, folder.log, folder.model / CARD)
         folder.begin(
             plan.identity,
             kind=searcher.kind,
@@ -148,7 +148,7 @@ class _Run:
 
     def _find_floor(self) -> None:
         if not self.folder.floor.exists():
-            write_json(self.folder.floor, tfidf_floor(self.plan.tokenized.corpus))
+            write_json(self.folder.floor, score_baseline(self.plan.tokenized.corpus))
 
     def _write_summary(self, status: str) -> None:
         summary = summarise(snapshot(self.folder, self.record.trials, status), None)

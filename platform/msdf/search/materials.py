@@ -63,10 +63,10 @@ class Tokenized:
     def inputs(self) -> Inputs:
         weights, embeddings = self.weights
         weights = weights | {embeddings: weights[embeddings][self.tokens_in_use]}
-        blueprint = replace(self.encoder.blueprint, weights=weights, tokens_in_use=self.tokens_in_use)
+        encoder_spec = replace(self.encoder.spec, weights=weights, tokens_in_use=self.tokens_in_use)
         splits = {"train": self.corpus.train, "validation": self.corpus.validation}
         labels = {name: split.labels for name, split in splits.items() if split.labels is not None}
-        return Inputs(blueprint, self.corpus.labels, self.tokens, labels)
+        return Inputs(encoder_spec, self.corpus.task, self.tokens, labels)
 
 
 class TokenizedData:

@@ -13,7 +13,7 @@ import numpy as np
 from msdf.config.base import Settings
 from msdf.config.schema import Job
 from msdf.errors import UserError
-from msdf.metrics import Scores, merit
+from msdf.tasks.task import Scores, find_metric
 
 Kind = Literal["train", "tune", "ablate"]
 Status = Literal["running", "finished", "stopped", "failed"]
@@ -49,7 +49,7 @@ class Trial:
 
     def merit(self, metric: str) -> float:
         assert self.validation is not None
-        return merit(metric, self.validation[metric])
+        return find_metric(metric).merit(self.validation[metric])
 
 
 @dataclass(frozen=True)

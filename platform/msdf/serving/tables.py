@@ -18,10 +18,11 @@ from msdf.data.folders import document_files
 from msdf.data.loading import load_labelled
 from msdf.data.readers.habits import Habits
 from msdf.data.streams import stream_documents, stream_texts
-from msdf.metrics import per_class, score
 from msdf.serving.predictor import WINDOW, Predictor
 from msdf.serving.saved import Card
 from msdf.spreadsheet import as_text
+from msdf.tasks.metrics import per_class, score
+from msdf.tasks.task import load_task
 from msdf.terminal.screen import printable
 
 
@@ -86,10 +87,17 @@ def scores_of(labels: np.ndarray, chances: np.ndarray, names: list[str], metric:
 
 def evaluate_file(model: Predictor, source: str | None, config: DataConfig) -> dict[str, Any]:
     card = model.card
-    split, names, report = load_labelled(
-        source, config, card.labels, card.text_columns, card.label_column, card.label_names, _habits(card)
+    split, task, report = load_labelled(
+        source,
+        config,
+        load_task(card.labels, None),
+        card.text_columns,
+        card.label_column,
+        card.label_names,
+        _habits(card),
     )
     assert split.labels is not None
+    names = task.labels
     # A label that the model never saw has no chance.
     chances = np.pad(model.predict_proba(strings(split.texts)), ((0, 0), (0, len(names) - len(card.labels))))
     return {

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from msdf.models.blueprint import Blueprint
+from msdf.models.pretrained import EncoderSpec
 from msdf.models.token_arrays import TokenArrays
+from msdf.tasks.task import Task
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Arrays only, so that the workers of a node share one copy."""
+    """The bulk is arrays, so that the workers of a node share one copy."""
 
-    blueprint: Blueprint
-    classes: list[str]
+    encoder_spec: EncoderSpec
+    task: Task
     tokens: dict[str, TokenArrays]  # by split
     labels: dict[str, np.ndarray]  # train and validation. Test labels never reach a worker.

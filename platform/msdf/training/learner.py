@@ -8,17 +8,14 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from msdf.config.schema import Job
-from msdf.models.classifier import Classifier
+from msdf.models.classifier import Classifier, probabilities
 from msdf.models.graphs import release_memory
-from msdf.models.inference import probabilities
-from msdf.models.layout import upload
+from msdf.models.packing import upload
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.optimizer import clip_next_step, make_optimizer, rate_factor
-from msdf.training.sampling import class_weights, training_rows
 
 T = TypeVar("T")
 
@@ -36,7 +33,9 @@ class Learner:
         assert config.epochs and config.max_length and config.seed is not None, "the job must be resolved"
         self.inputs, self.team, self.heartbeat = inputs, team, heartbeat
         self.max_length = config.max_length
-        self.rows = training_rows(inputs.labels["train"], inputs.classes, config)
+        task, targets = inputs.task, inputs.labels["train"]
+        chosen = task.training_rows(targets, config)
+        self.rows = np.arange(len(targets)) if chosen is None else chosen
         self.steps_per_epoch = math.ceil(len(self.rows) / config.batch_size)
         self.steps = self.steps_per_epoch * config.epochs
         self.micro_batch_size = min(config.micro_batch_size or config.batch_size, config.batch_size)
@@ -46,11 +45,10 @@ class Learner:
         self.bf16 = config.precision == "bf16" or (config.precision == "auto" and native_bf16)
         # On a GPU in float32 there are no graphs, and packing has not been timed.
         packed = (team.device.type == "cpu" or (self.bf16 and native_bf16)) if config.packed is None else config.packed
-        self.model = Classifier(inputs.blueprint, job.model, len(inputs.classes), packed, config.seed).to(team.device)
+        self.model = Classifier(inputs.encoder_spec, job.model, task.outputs, packed, config.seed).to(team.device)
         self.optimizer = make_optimizer(self.model, config)
         self.parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
-        weights = class_weights(inputs.labels["train"][self.rows], len(inputs.classes))
-        self.class_weights = torch.tensor(weights, dtype=torch.float32, device=team.device)
+        self.row_losses = task.loss(targets[self.rows], config, team.device)
         if packed and team.device.type == "cuda":
             torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape, and batches have many
 
@@ -88,8 +86,8 @@ class Learner:
             part = rows[start : start + self.micro_batch_size]
             with self._precision():
                 logits = self.model(*self.inputs.tokens["train"].take(part, self.max_length))
-            labels = upload(self.inputs.labels["train"][part].astype(np.int64), self.team.device)
-            loss = self._row_losses(logits, labels).sum() / batch_size
+            labels = upload(self.inputs.labels["train"][part], self.team.device)
+            loss = self.row_losses(logits, labels).sum() / batch_size
             loss.backward()
             total += loss.detach()
             self.heartbeat()
@@ -101,14 +99,6 @@ class Learner:
         torch.default_generator.manual_seed(seed)
         if self.team.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-
-    def _row_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        losses = functional.cross_entropy(logits, labels, reduction="none")
-        if self.config.remedy == "class_weights":
-            return losses * self.class_weights[labels]
-        if self.config.remedy == "focal":
-            return losses * (-torch.expm1(-losses)).clamp_min(1e-12) ** self.config.focal_gamma
-        return losses
 
     def _precision(self) -> AbstractContextManager[object]:
         return torch.autocast(self.team.device.type, torch.bfloat16, enabled=self.bf16)

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from msdf.metrics import merit, score
 from msdf.protocol import Message, Order
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
@@ -53,7 +52,7 @@ class TrialRun:
         self.evaluation_steps = {math.ceil(learner.steps * (n + 1) / evaluations) for n in range(evaluations)}
         self.probe_steps = {math.ceil(learner.steps * percent / 100): percent for percent in order.probes}
         self.probe_steps.pop(learner.steps, None)
-        self.probe_rows = probe_rows(inputs.labels["validation"])
+        self.probe_rows = probe_rows(inputs.task.strata(inputs.labels["validation"]))
         self.checkpointed = time.monotonic()
         if order.checkpoint:
             self._restore(order.checkpoint)
@@ -69,7 +68,7 @@ class TrialRun:
         while progress.step < learner.steps and progress.evaluations_since_best < (self.config.patience or math.inf):
             epoch, place = divmod(progress.step, learner.steps_per_epoch)
             if order is None or place == 0:
-                order = epoch_order(learner.rows, self.inputs.labels["train"], self.config, epoch)
+                order = epoch_order(self.inputs.task, learner.rows, self.inputs.labels["train"], self.config, epoch)
             losses.append(learner.update(order[place * size : (place + 1) * size], progress.step))
             progress.step += 1
             measures = progress.step in self.evaluation_steps or progress.step in self.probe_steps
@@ -104,9 +103,9 @@ class TrialRun:
         if progress.step in self.probe_steps:
             on_probe = predicted[self.probe_rows] if evaluates else predicted
             point["percent"] = self.probe_steps[progress.step]
-            point["probe"] = score(labels[self.probe_rows], on_probe)[self.metric]
+            point["probe"] = self.inputs.task.score(labels[self.probe_rows], on_probe)[self.metric]
         if evaluates:
-            point |= {"validation": score(labels, predicted), "signals": signals}
+            point |= {"validation": self.inputs.task.score(labels, predicted), "signals": signals}
             self._keep_if_best(point, predicted, milliseconds)
         return point
 
@@ -126,7 +125,7 @@ class TrialRun:
         progress.best["inference_ms"] = min(milliseconds, progress.best.get("inference_ms", math.inf))
 
     def _merit(self, evaluation: dict[str, Any]) -> float:
-        return merit(self.metric, evaluation["validation"][self.metric])
+        return self.inputs.task.merit(self.metric, evaluation["validation"][self.metric])
 
     def _hand_over(self) -> None:
         progress, model = self.progress, self.learner.model

@@ -1,10 +1,14 @@
-"""Scores of class probabilities against true labels, with scikit-learn's conventions."""
+"""Scores of class probabilities against true labels, with scikit-learn's conventions.
+
+The tests compare them with sklearn.metrics. It is not called here because every worker would pay for its import,
+and again at each check.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-Scores = dict[str, float]
+from msdf.tasks.task import Scores
 
 
 def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -62,8 +66,3 @@ def per_class(labels: np.ndarray, probabilities: np.ndarray, names: Sequence[str
         name: {**{key: float(values[index]) for key, values in table.items()}, "support": int(confusion[index].sum())}
         for index, name in enumerate(names)
     }
-
-
-def merit(metric: str, value: float) -> float:
-    """The score with its sign set so that higher is better."""
-    return -value if metric == "loss" else value

@@ -1,0 +1,74 @@
+"""A linear model on TF-IDF features: the score that any fine-tuned model has to beat."""
+
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from msdf.tasks.task import Scores, Task
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from scipy.sparse import csr_matrix
+
+    from msdf.data.corpus import Corpus
+
+MAX_ROWS = 50_000
+MAX_ROWS_TIMES_OUTPUTS = 10_000_000
+MAX_WEIGHTS = 5_000_000
+MAX_CHARACTERS = 2_000  # of each text: about the 512 tokens that an encoder reads
+
+# Thai, Lao, Tibetan, Burmese, Khmer, kana and Han are written without spaces, so each character is a token.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_TOKEN = rf"[^\W{_UNSPACED}]+|\S"
+
+
+def baseline_rows(train_rows: int, outputs: int) -> int:
+    """How many of the training rows the baseline learns from."""
+    return min(train_rows, MAX_ROWS, MAX_ROWS_TIMES_OUTPUTS // max(outputs, 1))
+
+
+def score_baseline(corpus: "Corpus") -> dict[str, Scores]:
+    """The baseline's scores on validation, and on test if that has labels."""
+    from threadpoolctl import threadpool_limits
+
+    train, task = corpus.train, corpus.task
+    assert train.labels is not None
+    chosen = np.random.default_rng(0).permutation(len(train))[: baseline_rows(len(train), task.outputs)]
+    with threadpool_limits(1):
+        predict = _fit(task, _openings(train.texts.take(chosen)), train.labels[chosen])
+        return {
+            name: task.score(split.labels, predict(_openings(split.texts)))
+            for name, split in corpus.splits.items()
+            if name != "train" and split.labels is not None and len(split)
+        }
+
+
+def _openings(texts: "pa.Array") -> list[str]:
+    return [text[:MAX_CHARACTERS] for text in texts.to_pylist()]
+
+
+def _fit(task: Task, texts: list[str], targets: np.ndarray) -> Callable[[list[str]], np.ndarray]:
+    from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+
+    # Hashing spares building and sorting a vocabulary of pairs, most of which occur once.
+    hasher = HashingVectorizer(
+        token_pattern=_TOKEN, ngram_range=(1, 2), n_features=2**22, alternate_sign=False, norm=None, dtype=np.float32
+    )
+    counts = hasher.transform(texts)
+    kept = _commonest(np.bincount(counts.indices), len(texts), MAX_WEIGHTS // task.outputs)
+    tfidf = TfidfTransformer(sublinear_tf=True).fit(counts[:, kept]) if len(kept) else None
+
+    def features(counts: "csr_matrix") -> "csr_matrix":
+        return tfidf.transform(counts[:, kept]) if tfidf else counts[:, kept]
+
+    with warnings.catch_warnings(action="ignore"):  # about stopping early or rare classes: nothing a user can act on
+        predict = task.fit_baseline(features(counts), targets)
+    return lambda unseen: predict(features(hasher.transform(unseen)))
+
+
+def _commonest(rows_with_feature: np.ndarray, rows: int, limit: int) -> np.ndarray:
+    """The features to keep. One that occurs once is worth its cost only when rows are few."""
+    candidates = np.flatnonzero(rows_with_feature >= (2 if rows > 1000 else 1))
+    return np.sort(candidates[np.argsort(-rows_with_feature[candidates], kind="stable")[:limit]])
