@@ -82,8 +82,8 @@ def save_as_ours(model: ClsModel, name: str, max_length: int, folder: Path) -> N
     choice = ModelConfig(arch="cls", encoder=name)
     encoder = open_encoder(choice)
     job = {"model": choice.model_dump(mode="json"), "train": {"max_length": max_length}}
-    blueprint = encoder.blueprint
-    card = Card(LABELS, job, 0, blueprint.config, encoder.revision, blueprint.vocabulary_size, [], "", {})
+    encoder_spec = encoder.spec
+    card = Card(LABELS, job, 0, encoder_spec.config, encoder.revision, encoder_spec.vocabulary_size, [], "", {})
     parts = {"encoder.model.": model.model, "head.classify.1.": model.linear}
     weights = {key: value for prefix, part in parts.items() for key, value in part.state_dict(prefix=prefix).items()}
     save_model(folder, card, {key: value.cpu().numpy() for key, value in weights.items()}, encoder.tokenizer, None)

@@ -27,8 +27,8 @@ SIDES = {
 
 def still(inputs: Inputs) -> Inputs:
     """Without the encoder's dropout."""
-    config = {key: 0.0 if "dropout" in key and value else value for key, value in inputs.blueprint.config.items()}
-    return dataclasses.replace(inputs, blueprint=dataclasses.replace(inputs.blueprint, config=config))
+    config = {key: 0.0 if "dropout" in key and value else value for key, value in inputs.encoder_spec.config.items()}
+    return dataclasses.replace(inputs, encoder_spec=dataclasses.replace(inputs.encoder_spec, config=config))
 
 
 def gradient(learner: Learner, batch: np.ndarray, step: int = 0) -> list[torch.Tensor]:

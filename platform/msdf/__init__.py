@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from msdf.api import ablate, check, evaluate, load, predict, report, train, tune, ui
     from msdf.errors import StudyFailed, UserError
-    from msdf.models.head import Head
+    from msdf.models.heads.base import Head
     from msdf.models.heads.options import HeadOptions
-    from msdf.models.tokens import Tokens
+    from msdf.models.packing import Tokens
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,10 +28,10 @@ __all__ = [
     "ui",
 ]
 _HOMES = {
-    "Head": "models.head",
+    "Head": "models.heads.base",
     "HeadOptions": "models.heads.options",
     "StudyFailed": "errors",
-    "Tokens": "models.tokens",
+    "Tokens": "models.packing",
     "UserError": "errors",
 }
 

@@ -19,10 +19,9 @@ from msdf.config import plugins
 from msdf.config.schema import ModelConfig, flatten
 from msdf.config.validation import make_job
 from msdf.errors import first_line
-from msdf.models.blueprint import Blueprint
 from msdf.models.classifier import Classifier
-from msdf.models.head import Head, head_class
-from msdf.models.pretrained import load_weights, open_encoder
+from msdf.models.heads.base import Head, head_class
+from msdf.models.pretrained import EncoderSpec, load_weights, open_encoder
 from msdf.serving.predictor import Predictor
 from msdf.serving.saved import Card, save_model
 
@@ -47,21 +46,20 @@ def check_head(arch: str, **options: Any) -> None:
         choice = _choose(arch, options)
         if not issubclass(head_class(arch), Head):
             raise BrokenContract(f"{arch} must be a subclass of msdf.Head.")
-        blueprint, heads = _named_encoder(choice) if "encoder" in options else _tiny_encoder()
-        # What a study fills in where the job leaves it open.
-        defaults = {"dropout": choice.options.recipe(0).dropout, "num_heads": heads}
-        filled = {key: value for key, value in defaults.items() if getattr(choice.options, key, 0) is None}
-        choice = _choose(arch, options | filled)
+        spec, config = _named_encoder(choice) if "encoder" in options else _tiny_encoder()
+        defaults = {key.removeprefix("model."): value for key, value in choice.options.defaults_for(config).items()}
+        left_open = {key: value for key, value in defaults.items() if getattr(choice.options, key, 0) is None}
+        choice = _choose(arch, options | left_open)
 
-        random, size = np.random.default_rng(0), blueprint.vocabulary_size
-        words = np.setdiff1d(np.arange(size // 2, size), [blueprint.config.get("pad_token_id") or 0])
+        random, size = np.random.default_rng(0), spec.vocabulary_size
+        words = np.setdiff1d(np.arange(size // 2, size), [spec.config.get("pad_token_id") or 0])
         texts = [random.choice(words, length) for length in _LENGTHS]
         with _trying("when it is built"):
-            packed, plain = (Classifier(blueprint, choice, _CLASSES, packs, seed=1) for packs in (True, False))
+            packed, plain = (Classifier(spec, choice, _CLASSES, packs, seed=1) for packs in (True, False))
         for model in (packed, plain):
             _check_gradients(model, texts)
             _check_small_batches(model, texts)
-            _stir(model)
+            _perturb(model)
             _check_independence(model, texts)
         _check_signals(plain)
         with _trying("when it is given weights"):
@@ -72,24 +70,24 @@ def check_head(arch: str, **options: Any) -> None:
             "The logits differ between the packed and the plain encoder",
             "If first_token_only is set, read tokens.first alone. Keep all learned state in parameters and buffers.",
         )
-        _check_saving(plain, blueprint, choice, texts)
+        _check_saving(plain, spec, choice, texts)
 
 
 def _choose(arch: str, options: dict[str, Any]) -> ModelConfig:
     return make_job(flatten({"model": {"arch": arch, **options}})).model
 
 
-def _named_encoder(choice: ModelConfig) -> tuple[Blueprint, int]:
+def _named_encoder(choice: ModelConfig) -> tuple[EncoderSpec, transformers.PreTrainedConfig]:
     encoder = open_encoder(choice)
-    return replace(encoder.blueprint, weights=load_weights(encoder)[0]), encoder.config.num_attention_heads
+    return replace(encoder.spec, weights=load_weights(encoder)[0]), encoder.config
 
 
-def _tiny_encoder() -> tuple[Blueprint, int]:
+def _tiny_encoder() -> tuple[EncoderSpec, transformers.PreTrainedConfig]:
     size = {"hidden_size": 48, "num_hidden_layers": 4, "num_attention_heads": 4, "intermediate_size": 48}
     config = transformers.AutoConfig.for_model("bert", vocab_size=64, initializer_range=0.1, **size)
     torch.manual_seed(0)
     weights = {name: value.numpy() for name, value in transformers.AutoModel.from_config(config).state_dict().items()}
-    return Blueprint(config.to_dict(), config.vocab_size, weights), config.num_attention_heads
+    return EncoderSpec(config.to_dict(), config.vocab_size, weights), config
 
 
 @contextmanager
@@ -149,8 +147,8 @@ def _check_small_batches(model: Classifier, texts: _Texts) -> None:
 
 
 @torch.no_grad()
-def _stir(model: Classifier) -> None:
-    """Moves the head well away from its start, where a gate that begins shut would hide a fault."""
+def _perturb(model: Classifier) -> None:
+    """Adds noise to the weights, because a gate that starts at zero would hide a fault behind it."""
     for value in [*model.head.parameters(), model.encoder.get_parameter(model.encoder.embedding_key)]:
         value.add_(torch.randn_like(value), alpha=0.5 / math.sqrt(value[0].numel()) if value.dim() > 1 else 0.1)
 
@@ -191,9 +189,9 @@ def _check_signals(model: Classifier) -> None:
             raise BrokenContract(f"signals() must give finite Python numbers by name, not {signals}.")
 
 
-def _check_saving(model: Classifier, blueprint: Blueprint, choice: ModelConfig, texts: _Texts) -> None:
+def _check_saving(model: Classifier, spec: EncoderSpec, choice: ModelConfig, texts: _Texts) -> None:
     job = {"model": choice.model_dump(mode="json"), "train": {"max_length": max(_LENGTHS)}}
-    card = Card(list(map(str, range(_CLASSES))), job, 0, blueprint.config, "", blueprint.vocabulary_size, [], "", {})
+    card = Card(list(map(str, range(_CLASSES))), job, 0, spec.config, "", spec.vocabulary_size, [], "", {})
     with _trying("when it is saved and loaded"), tempfile.TemporaryDirectory() as scratch:
         weights = {name: value.numpy() for name, value in model.state_dict().items()}
         source = plugins.source_of(choice.arch) if plugins.is_plugin(choice.arch) else None

@@ -12,9 +12,8 @@ from msdf.config.schema import Job, nest
 from msdf.models import graphs
 from msdf.models.attention import flash_attend
 from msdf.models.heads.options import BUILT_IN
-from msdf.models.layout import Layout
+from msdf.models.packing import Layout, Tokens
 from msdf.models.recurrent import Bidirectional
-from msdf.models.tokens import Tokens
 from msdf.protocol import Order
 from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner

@@ -11,10 +11,9 @@ from msdf.config.schema import ModelConfig
 from msdf.errors import UserError
 from msdf.models.classifier import Classifier
 from msdf.models.encoder import _gpu_filler
-from msdf.models.layout import Layout
+from msdf.models.packing import Layout, Tokens
 from msdf.models.pretrained import load_weights, open_encoder
 from msdf.models.token_arrays import tokenize
-from msdf.models.tokens import Tokens
 from tests.support.encoders import FAMILIES, save_encoder
 
 LENGTHS = np.array([9, 200, 2, 3, 140, 9, 57, 31])  # beyond ModernBERT's window, and in no order
@@ -28,10 +27,10 @@ def fast_model(folder, **settings):
     choice = ModelConfig(encoder=folder, **settings)
     encoder = open_encoder(choice)
     weights, key = load_weights(encoder)
-    ids = batch(encoder.blueprint.vocabulary_size)
+    ids = batch(encoder.spec.vocabulary_size)
     used = np.union1d(ids, [1])
-    blueprint = dataclasses.replace(encoder.blueprint, weights=weights | {key: weights[key][used]}, tokens_in_use=used)
-    return Classifier(blueprint, choice, 3, packed=True).eval(), ids, used, key
+    spec = dataclasses.replace(encoder.spec, weights=weights | {key: weights[key][used]}, tokens_in_use=used)
+    return Classifier(spec, choice, 3, packed=True).eval(), ids, used, key
 
 
 def plain_layers(plain, ids):

@@ -7,11 +7,10 @@ import pytest
 import torch
 from torch import nn
 
-from msdf.models.heads.attention_pool import AttentionPool
+from msdf.models.heads.baselines import AttentionPool
 from msdf.models.heads.msdf import Afm, Msdf
 from msdf.models.heads.options import AttentionPoolOptions, MsdfOptions
-from msdf.models.layout import Layout
-from msdf.models.tokens import Tokens
+from msdf.models.packing import Layout, Tokens
 
 WIDTH, LENGTHS = 32, [5, 2, 11]
 

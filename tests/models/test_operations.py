@@ -9,9 +9,8 @@ from torch import nn
 
 from msdf.models import kernels
 from msdf.models.attention import SelfAttention, attend
-from msdf.models.layout import Layout
+from msdf.models.packing import Layout, Tokens
 from msdf.models.recurrent import Bidirectional
-from msdf.models.tokens import Tokens
 
 
 def random_tokens(seed, width=16, dtype=torch.float32):

@@ -53,7 +53,7 @@ def test_steps_match_a_plain_loop_over_the_whole_vocabulary(prepared):
         optimizer.step()
         assert learner.update(rows, step).item() == pytest.approx(loss.item(), abs=1e-4)
     weights, key = load_weights(open_encoder(job.model))
-    unused = np.setdiff1d(np.arange(len(weights[key])), inputs.blueprint.tokens_in_use)
+    unused = np.setdiff1d(np.arange(len(weights[key])), inputs.encoder_spec.tokens_in_use)
     assert len(unused) and np.array_equal(plain.state_dict()[key][unused], weights[key][unused])
 
 

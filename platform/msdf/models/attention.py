@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from msdf.models import kernels
-from msdf.models.layout import Layout, Spans
-from msdf.models.tokens import Tokens
+from msdf.models.packing import Layout, Spans, Tokens
 
 # On a CPU, starting another block costs about as much as this many attention cells times the model's width.
 _BLOCK_COST = 500_000

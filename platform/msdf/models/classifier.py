@@ -1,4 +1,6 @@
-"""An encoder and a head."""
+"""An encoder joined to a head, and its predictions for many texts."""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -6,24 +8,26 @@ from torch import Tensor, nn
 
 from msdf.config.schema import ModelConfig
 from msdf.models.attention import SelfAttention
-from msdf.models.blueprint import Blueprint
 from msdf.models.encoder import Encoder, WordVectors
-from msdf.models.head import head_class
+from msdf.models.heads.base import head_class
 from msdf.models.heads.options import BUILT_IN, ScratchOptions
 from msdf.models.kernels import use_fast_kernels
-from msdf.models.layout import Layout
+from msdf.models.packing import Layout, upload
+from msdf.models.pretrained import EncoderSpec
 from msdf.models.recurrent import Bidirectional
+from msdf.models.token_arrays import TokenArrays
+from msdf.tasks.task import Task
 
 
 class Classifier(nn.Module):
-    def __init__(self, blueprint: Blueprint, choice: ModelConfig, classes: int, packed: bool, seed: int = 0) -> None:
+    def __init__(self, spec: EncoderSpec, choice: ModelConfig, classes: int, packed: bool, seed: int = 0) -> None:
         super().__init__()
         self.options = options = choice.options
         self.classes, self.packed = classes, packed
         self.encoder: Encoder | WordVectors = (
-            WordVectors(blueprint, options.embedding_dim)
+            WordVectors(spec, options.embedding_dim)
             if isinstance(options, ScratchOptions)
-            else Encoder(blueprint, choice, packed)
+            else Encoder(spec, choice, packed)
         )
         torch.manual_seed(seed)
         self.head = head_class(choice.arch)(self.encoder.width, classes, options)
@@ -43,3 +47,38 @@ class Classifier(nn.Module):
         """Logits for texts whose ids are laid end to end."""
         layout = Layout(lengths, self.device)
         return self.head(self.encoder(layout.tensor(ids), layout, self.head.first_token_only)).float()
+
+
+def _batch_tokens(model: Classifier) -> int:
+    """A CPU is fastest while a layer's activations fit its cache; a GPU wants far more."""
+    return max(2**20 // model.encoder.width, 2048) if model.device.type == "cpu" else 16384
+
+
+def _batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
+    """Texts of like length, with at most `budget` tokens in a batch."""
+    order, start = np.argsort(-lengths, kind="stable"), 0
+    while start < len(order):
+        count = max(budget // lengths[order[start]], 1)
+        yield order[start : start + count]
+        start += count
+
+
+def predict_rows(
+    model: Classifier,
+    task: Task,
+    tokens: TokenArrays,
+    max_length: int,
+    rows: np.ndarray | None = None,
+    batch_tokens: int | None = None,
+    after_batch: Callable[[], None] = lambda: None,
+) -> tuple[np.ndarray, dict[str, float]]:
+    """The task's predictions in the rows' order, and the head's signals over them."""
+    rows = np.arange(len(tokens)) if rows is None else rows
+    budget = batch_tokens or _batch_tokens(model)
+    model.eval()
+    with torch.no_grad():
+        result = torch.empty(len(rows), model.classes, device=model.device)
+        for batch in _batches(tokens.lengths_of(rows, max_length), budget):
+            result[upload(batch, model.device)] = task.predictions(model(*tokens.take(rows[batch], max_length)))
+            after_batch()
+    return result.cpu().numpy(), model.head.signals()

@@ -1,4 +1,4 @@
-"""Token ids to one vector each, through the library's own model: packed where that is exact, else padded."""
+"""Turns token ids into vectors with Transformers' own model, on packed batches where that is exact, else padded."""
 
 import re
 from functools import cached_property
@@ -12,11 +12,10 @@ from transformers.initialization import no_init_weights
 
 from msdf.config.schema import ModelConfig
 from msdf.models.attention import attend, flash_attend, flash_fits
-from msdf.models.blueprint import BERT_LAYERS, PACKABLE, Blueprint, embedding_key, first_position
 from msdf.models.graphs import Graphed
 from msdf.models.kernels import spare_rows
-from msdf.models.layout import Layout, Spans
-from msdf.models.tokens import Tokens
+from msdf.models.packing import Layout, Spans, Tokens
+from msdf.models.pretrained import BERT_LAYERS, PACKABLE, EncoderSpec, embedding_key, first_position
 
 
 def _packed_attention(
@@ -41,14 +40,20 @@ transformers.AttentionInterface.register("msdf_packed", _packed_attention)
 
 
 def _gpu_filler(tokens: int) -> np.ndarray:
-    """Lengths that round `tokens` up, by about 3%. Their number depends on the size alone, as a graph needs."""
+    """Lengths of filler texts that round `tokens` up by about 3%.
+
+    Batches of one rounded size get the same number of fillers, because a CUDA graph needs fixed shapes.
+    """
     unit = max(2 ** (tokens.bit_length() - 5), 128)
     count = unit // 64
     return (np.arange(count) + count + -(tokens + count) % unit) // count
 
 
 def _keep_rows(embeddings: Any, tokens: np.ndarray) -> None:
-    """Shrinks the module in place, to zeros for those tokens alone: some encoders' own do more than look rows up."""
+    """Shrinks the table to one zeroed row for each of `tokens`.
+
+    The module is changed in place, not replaced, because some encoders' modules also scale their rows.
+    """
     size, width = embeddings.weight.shape
     row_of = torch.zeros(size, dtype=torch.long)
     row_of[torch.tensor(tokens, dtype=torch.long)] = torch.arange(len(tokens))
@@ -58,15 +63,15 @@ def _keep_rows(embeddings: Any, tokens: np.ndarray) -> None:
 
 
 class WordVectors(nn.Module):
-    """The encoder of a from-scratch model. Vectors start at zero, so a word that training never saw says nothing."""
+    """The encoder of a from-scratch model. Vectors start at zero, so an unseen word has no effect."""
 
     embedding_key = "embeddings.weight"
 
-    def __init__(self, blueprint: Blueprint, width: int) -> None:
+    def __init__(self, spec: EncoderSpec, width: int) -> None:
         super().__init__()
         self.width, self.depth = width, 0
-        tokens = np.arange(blueprint.vocabulary_size) if blueprint.tokens_in_use is None else blueprint.tokens_in_use
-        self.embeddings = nn.Embedding(blueprint.vocabulary_size, width, device="meta")
+        tokens = np.arange(spec.vocabulary_size) if spec.tokens_in_use is None else spec.tokens_in_use
+        self.embeddings = nn.Embedding(spec.vocabulary_size, width, device="meta")
         _keep_rows(self.embeddings, tokens)
 
     def level_of(self, parameter: str) -> int:
@@ -77,9 +82,9 @@ class WordVectors(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self, blueprint: Blueprint, choice: ModelConfig, packed: bool) -> None:
+    def __init__(self, spec: EncoderSpec, choice: ModelConfig, packed: bool) -> None:
         super().__init__()
-        config = _configure(blueprint, choice)
+        config = _configure(spec, choice)
         self.layers = choice.layers
         self.depth = config.num_hidden_layers
         self.width = config.hidden_size * (4 if choice.layers == "concat_last_four" else 1)
@@ -90,16 +95,16 @@ class Encoder(nn.Module):
                 dtype=torch.float32,
                 trust_remote_code=choice.trust_remote_code,
                 attn_implementation="msdf_packed" if self.packed else None,
-                **_code_revision(config, blueprint),
+                **_code_revision(config, spec),
             )
         if hasattr(self.model, "pooler"):
             self.model.pooler = None
-        if blueprint.tokens_in_use is not None:
-            _keep_rows(self.model.get_input_embeddings(), blueprint.tokens_in_use)
+        if spec.tokens_in_use is not None:
+            _keep_rows(self.model.get_input_embeddings(), spec.tokens_in_use)
         self.embedding_key = f"model.{embedding_key(self.model)}"
-        if blueprint.weights:
+        if spec.weights:
             for name, tensor in self.model.state_dict().items():
-                np.copyto(tensor.numpy(), blueprint.weights[name])
+                np.copyto(tensor.numpy(), spec.weights[name])
 
     def level_of(self, parameter: str) -> int:
         """0 for the embeddings, 1 for the lowest layer, and so on up."""
@@ -136,7 +141,7 @@ class Encoder(nn.Module):
         return Graphed(self, (self.model.config.to_json_string(use_diff=False), self.layers), Encoder._to_bf16)
 
     def _to_bf16(self) -> None:
-        """All but the embeddings, whose gradients are long sums."""
+        """The embeddings stay in float32, because their gradients are long sums."""
         for name, parameter in self.model.named_parameters():
             if not name.startswith("embeddings."):
                 parameter.data = parameter.data.bfloat16()
@@ -164,25 +169,25 @@ class Encoder(nn.Module):
         if self._reads_one_layer:
             return output.last_hidden_state
         lower = output.hidden_states[1:-1] if self.layers == "sum_all" else output.hidden_states[-4:-1]
-        # A pre-norm encoder's inner layers are on a far larger scale than its output until they pass its last norm.
+        # A pre-norm encoder's inner layers have far larger values than its output, so they get its final norm too.
         norm = getattr(self.model, "final_norm", lambda hidden: hidden)
         layers = [*map(norm, lower), output.last_hidden_state]
         return torch.cat(layers, -1) if self.layers == "concat_last_four" else torch.stack(layers).sum(0)
 
 
-def _code_revision(config: Any, blueprint: Blueprint) -> dict[str, Any]:
-    """For an encoder whose code is its own, and lies in its own repository."""
+def _code_revision(config: Any, spec: EncoderSpec) -> dict[str, Any]:
+    """Pins the code of an encoder that ships code in its own repository to the same commit as its weights."""
     own = not type(config).__module__.startswith("transformers.") and "--" not in config.auto_map.get("AutoModel", "--")
-    return {"code_revision": blueprint.revision} if own else {}
+    return {"code_revision": spec.revision} if own else {}
 
 
-def _configure(blueprint: Blueprint, choice: ModelConfig) -> Any:
-    saved = dict(blueprint.config)
+def _configure(spec: EncoderSpec, choice: ModelConfig) -> Any:
+    saved = dict(spec.config)
     if saved["model_type"] in transformers.CONFIG_MAPPING:
         config = transformers.CONFIG_MAPPING[saved["model_type"]].from_dict(saved)
     else:
         config = transformers.AutoConfig.from_pretrained(
-            choice.encoder, revision=blueprint.revision, trust_remote_code=choice.trust_remote_code
+            choice.encoder, revision=spec.revision, trust_remote_code=choice.trust_remote_code
         )
     if choice.layers == "second_to_last":
         config.num_hidden_layers -= 1

@@ -18,12 +18,12 @@ from torch import Tensor, nn
 
 @cache
 def _stream(device: torch.device, purpose: int | str) -> torch.cuda.Stream:
-    """The same one for each purpose, as torch keeps a cuBLAS workspace for each stream that it has seen."""
+    """One stream for each purpose, reused because torch keeps a cuBLAS workspace for every stream."""
     return torch.cuda.Stream(device)
 
 
 def side_by_side(first: Callable[[], Tensor], second: Callable[[], Tensor], device: torch.device) -> list[Tensor]:
-    """For two chains of kernels that are each too small to fill the GPU."""
+    """Runs two functions on separate streams, for work that is too small to fill the GPU."""
     own, other = torch.cuda.current_stream(), _stream(device, "beside")
     other.wait_stream(own)
     with torch.cuda.stream(other):
@@ -41,11 +41,11 @@ def _capturing(graph: torch.cuda.CUDAGraph, pool: Any, stream: torch.cuda.Stream
         try:
             yield
         finally:
-            stream.wait_stream(other)  # a capture cannot end while a branch is open, as after running out of memory
+            stream.wait_stream(other)  # an error may leave a branch open, and then the capture cannot end
 
 
 def _copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
-    """One call for each pair of types: a mixed list would get a kernel for each tensor."""
+    """Copies in one call for each pair of dtypes. A mixed list would launch a kernel for each tensor."""
     groups: dict[Hashable, list[tuple[Tensor, Tensor]]] = {}
     for target, source in zip(targets, sources, strict=True):
         groups.setdefault((target.dtype, source.dtype), []).append((target, source))
@@ -65,7 +65,7 @@ class _Twin:
 
 
 class _Capture:
-    """One shape's two graphs. A twin's captures share their memory, as each pass ends before the next begins."""
+    """The forward and backward graphs for one shape. A twin runs one pass at a time, so its captures share memory."""
 
     def __init__(self, twin: _Twin, run: Callable[..., Tensor], inputs: Sequence[Tensor]) -> None:
         self.inputs = [each.detach().clone().requires_grad_(each.requires_grad) for each in inputs]
@@ -79,7 +79,7 @@ class _Capture:
         stream.wait_stream(torch.cuda.current_stream())
         # Dropout's masks must not depend on whether this step had to capture.
         with torch.random.fork_rng([device]), torch.cuda.stream(stream):
-            trial_run = run(*self.inputs)  # libraries set themselves up on first use, which no graph may hold
+            trial_run = run(*self.inputs)  # a warm-up, as a graph must not capture a library's set-up
             self.output_gradient = torch.zeros_like(trial_run)
             torch.autograd.grad(trial_run, sources, self.output_gradient)
             del trial_run
@@ -95,7 +95,10 @@ class _Capture:
 
 
 class _Replay(torch.autograd.Function):
-    """Sets the weights' gradients itself, where autograd would copy each one. `anchor` makes autograd come here."""
+    """Replays a capture. It sets the weights' gradients directly, because autograd would copy each one.
+
+    `anchor` is any trained weight: autograd calls `backward` only if an input needs a gradient.
+    """
 
     @staticmethod
     def forward(ctx: Any, capture: _Capture, weights: list[Tensor], anchor: Tensor, *inputs: Tensor) -> Tensor:
@@ -107,7 +110,7 @@ class _Replay(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         capture, weights = ctx.capture, ctx.weights
-        # An earlier micro-batch's gradients lie where the graph is about to write.
+        # Save an earlier micro-batch's gradients, which the graph is about to overwrite.
         earlier = weights[0].grad is not None and torch._foreach_mul([weight.grad for weight in weights], 1)
         capture.output_gradient.copy_(gradient)
         capture.back.replay()
@@ -125,7 +128,7 @@ _idle: list[_Twin] = []
 class Graphed:
     """Calls a method of `module` on its twin. A call in training needs its backward pass before the next call.
 
-    `build` is all that shapes the module's work besides its tensors. `prepare` changes a new twin, such as to bf16.
+    Modules with equal `build` and tensor shapes reuse one twin. `prepare` sets a new twin up, such as in bf16.
     """
 
     def __init__(self, module: nn.Module, build: Hashable, prepare: Callable[[Any], None]) -> None:

@@ -1,11 +1,14 @@
-"""Fetches an encoder's configuration, tokenizer and weights from the hub or a folder. Only the driver does."""
+"""Fetches an encoder's configuration, tokenizer and weights from the hub or a folder, and checks them.
+
+Only the driver fetches. Workers build their encoder from an `EncoderSpec`.
+"""
 
 import copy
 import hashlib
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +21,39 @@ from transformers.utils import cached_file
 from msdf.config.schema import ModelConfig
 from msdf.environment import variables
 from msdf.errors import UserError, first_line
-from msdf.models.blueprint import PACKABLE, Blueprint, embedding_key, first_position
 from msdf.models.heads.options import layer_parameters
 
+BERT_LAYERS = {"bert", "roberta", "xlm-roberta"}
+PACKABLE = BERT_LAYERS | {"distilbert", "modernbert"}
+_POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "camembert", "mpnet"}
 _LONGEST = 8192
-# What a tokenizer may need, by the word in Transformers' error. It tries tiktoken when it has no sentencepiece.
+# The package to install, by the word in Transformers' error. Without sentencepiece, the error names tiktoken.
 _TOKENIZER_PACKAGES = {"tiktoken": "sentencepiece"} | {name: name for name in ("sentencepiece", "fugashi", "rjieba")}
 
 
 @dataclass(frozen=True)
+class EncoderSpec:
+    """What a worker or a saved model needs to build an encoder without the hub."""
+
+    config: dict[str, Any]
+    vocabulary_size: int
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    # The token ids that the data holds. Only their embeddings are kept, which spares the optimizer the rest.
+    tokens_in_use: np.ndarray | None = None
+    revision: str | None = None  # the commit to take an encoder's own code from
+
+
+def first_position(config: Any) -> int:
+    return config.pad_token_id + 1 if config.model_type in _POSITIONS_AFTER_PADDING else 0
+
+
+def embedding_key(model: Any) -> str:
+    return next(name for name, weight in model.named_parameters() if weight is model.get_input_embeddings().weight)
+
+
+@dataclass(frozen=True)
 class Pretrained:
-    """An encoder short of its weights, which is all that planning needs."""
+    """An encoder's configuration and tokenizer. Planning needs no weights, so `load_weights` fetches them later."""
 
     choice: ModelConfig
     config: transformers.PreTrainedConfig
@@ -42,8 +67,8 @@ class Pretrained:
         return layer_parameters(self.config)
 
     @property
-    def blueprint(self) -> Blueprint:
-        return Blueprint(self.config.to_dict(), self.tokenizer.get_vocab_size(), revision=self.revision)
+    def spec(self) -> EncoderSpec:
+        return EncoderSpec(self.config.to_dict(), self.tokenizer.get_vocab_size(), revision=self.revision)
 
 
 @contextmanager
@@ -51,7 +76,7 @@ def _fetching(name: str, problem: str) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        # Or Transformers asks a service on the hub to convert a model that has no safetensors.
+        # Stops Transformers from asking a service on the hub to convert a model that has no safetensors.
         with variables({"DISABLE_SAFETENSORS_CONVERSION": "1"}):
             yield
     except Exception as error:  # the hub, the file formats and each model's code all raise their own kinds
@@ -66,7 +91,7 @@ def _revision(choice: ModelConfig, recorded: str | None) -> str:
     folder = Path(choice.encoder)
     if not folder.is_dir():
         if recorded:
-            with suppress(OSError):  # a commit that is gone: the study will say that the files have changed
+            with suppress(OSError):  # if the commit is gone, the study later reports that the files changed
                 return Path(str(cached_file(choice.encoder, "config.json", revision=recorded))).parent.name
         return Path(str(cached_file(choice.encoder, "config.json", revision=choice.revision))).parent.name
     digest = hashlib.sha256()
@@ -78,7 +103,7 @@ def _revision(choice: ModelConfig, recorded: str | None) -> str:
 
 
 def open_encoder(choice: ModelConfig, recorded: str | None = None) -> Pretrained:
-    """Every file comes from one commit of the hub: the `recorded` one, if a stored study names it."""
+    """Takes every file from one commit of the hub. A stored study passes its own commit as `recorded`."""
     name = choice.encoder
     with _fetching(name, "is not a model folder or a hub model that can be loaded"):
         revision = _revision(choice, recorded)
@@ -129,19 +154,19 @@ def _lacking_package(name: str, error: UserError) -> UserError | None:
 
 
 def _check_kind(choice: ModelConfig, config: Any) -> None:
-    """Asks a random model of one layer, so that a large decoder is refused before it is downloaded."""
+    """Refuses decoders. It tests a random one-layer model, so that no large weights are downloaded first."""
     if config.is_encoder_decoder:
         raise UserError(f"model.encoder: '{choice.encoder}' is an encoder-decoder, not a BERT-like encoder.")
     if config.model_type in PACKABLE and not any(getattr(config, key, 0) for key in ("is_decoder", "is_causal")):
-        return  # which spares the usual encoders the seconds that importing their code takes
+        return  # known encoders skip the test, because importing their code takes seconds
     reads_ahead = True
-    with suppress(Exception), torch.random.fork_rng([]):  # if it cannot shrink, the whole model is asked later
+    with suppress(Exception), torch.random.fork_rng([]):  # if this fails, load_weights tests the real model
         small = copy.deepcopy(config)
         small.num_hidden_layers, small.vocab_size, small.pad_token_id = 1, 8, 0
         trusted = choice.trust_remote_code
         model = transformers.AutoModel.from_config(small, dtype=torch.float32, trust_remote_code=trusted)
         for parameter in model.parameters():
-            torch.nn.init.normal_(parameter, std=0.1)  # some start with a branch at zero
+            torch.nn.init.normal_(parameter, std=0.1)  # some models initialise a branch to zero
         reads_ahead = _reads_ahead(model)
     if not reads_ahead:
         raise _decoder(choice)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _TEXTS_AT_ONCE = 4096
 _CHARACTERS_PER_TOKEN = 6  # a first guess, on the high side
-# Tokens read beyond those that are kept, so that a word cut short changes none of these. WordPiece's words end at 100.
+# Extra tokens to read, so that cutting a text mid-word changes no kept token. A WordPiece word has at most 100.
 _MARGIN = 128
 _MOST_COUNTED = 2_000_000  # characters, which take about a second
 
@@ -22,7 +22,7 @@ _MOST_COUNTED = 2_000_000  # characters, which take about a second
 class TokenArrays:
     ids: np.ndarray
     offsets: np.ndarray  # text i is ids[offsets[i]:offsets[i + 1]]
-    # The whole length of each text that was cut, by row. Where only its opening was read, an estimate: a float.
+    # By row, the full length of each text that was cut. A float is an estimate from the text's opening.
     uncut: dict[int, int | float] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -45,7 +45,7 @@ class TokenArrays:
 
 
 def tokenize(tokenizer: "Tokenizer", texts: "Sequence[str] | pa.Array", max_length: int) -> TokenArrays:
-    """Costs what the kept tokens cost, however long the texts are."""
+    """Reads only the opening of a long text, so the cost follows `max_length` and not the text's length."""
     tokenizer.encode_special_tokens = True  # a "[SEP]" typed in a text is text
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -65,7 +65,7 @@ def tokenize(tokenizer: "Tokenizer", texts: "Sequence[str] | pa.Array", max_leng
 
 
 def _openings(tokenizer: "Tokenizer", texts: list[str], wanted: int) -> tuple[list[list[int]], list[int]]:
-    """The ids of as much of each text as gives `wanted` of them, and the most characters read for that."""
+    """Tokenizes enough of each text to give `wanted` ids. Returns the ids and each text's limit in characters."""
     characters = _CHARACTERS_PER_TOKEN * wanted
     rows: list[list[int]] = [[]] * len(texts)
     read, pending = [0] * len(texts), list(range(len(texts)))

@@ -1,32 +1,42 @@
-"""A saved model, ready to label texts. Needs no hub, Ray or MLflow."""
+"""A saved model at work: on texts in memory, and on the user's files. Needs no hub, Ray or MLflow.
 
-import itertools
-import re
+The file readers are imported where they are used, because a model served by MLflow lacks their libraries.
+"""
+
+import csv
+import os
+import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
+import pyarrow as pa
 import torch
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
 
+from msdf.analysis.wording import as_text
 from msdf.config import plugins
-from msdf.config.schema import ModelConfig
+from msdf.config.schema import DataConfig, ModelConfig
 from msdf.data.cells import clean_text, string_array
 from msdf.errors import UserError
-from msdf.models.blueprint import Blueprint
-from msdf.models.classifier import Classifier
-from msdf.models.inference import probabilities
+from msdf.models.classifier import Classifier, predict_rows
+from msdf.models.pretrained import EncoderSpec
 from msdf.models.token_arrays import tokenize
 from msdf.serving import saved
+from msdf.tasks.task import load_task
 from msdf.training.distributed import best_device
+
+if TYPE_CHECKING:
+    from msdf.data.readers.habits import Habits
 
 # Texts are sorted and batched within windows of this fixed size, so that a file gives the same numbers to the last
 # digit however it was read.
 WINDOW = 4096
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def _text(value: Any) -> str:
@@ -59,33 +69,108 @@ class Predictor:
         # Building a model seeds torch, and the caller's random numbers must go on as they were.
         with saved.reading(folder, saved.CARD), torch.random.fork_rng([device] if device.type == "cuda" else []):
             self.max_length = int(card.job["train"]["max_length"])
+            self.task = load_task(card.labels, card.task)
             choice = _choice(folder, card, trust_code)
-            blueprint = Blueprint(card.encoder_config, card.vocabulary_size, revision=card.encoder_revision)
-            self.model = Classifier(blueprint, choice, len(card.labels), packed=device.type == "cpu")
+            encoder_spec = EncoderSpec(card.encoder_config, card.vocabulary_size, revision=card.encoder_revision)
+            self.model = Classifier(encoder_spec, choice, self.task.outputs, packed=device.type == "cpu")
         with saved.reading(folder, saved.TOKENIZER) as file:
             self.tokenizer = Tokenizer.from_file(str(file))
         with saved.reading(folder, saved.WEIGHTS) as file:
             self.model.load_state_dict(load_file(file))
         self.model.to(device).eval()
         self._turn = threading.Lock()  # a pass sets hooks on the model and options on the tokenizer
-        numbered = all(map(_WHOLE_NUMBER.fullmatch, card.labels))
-        self.labels: list[Any] = [int(label) for label in card.labels] if numbered else card.labels
+        self.labels = self.task.typed_labels
 
     def windows(self, texts: Iterable[str]) -> Iterator[tuple[list[str], np.ndarray]]:
-        """The texts, a window at a time and in order, with their class probabilities."""
+        """The texts, a window at a time and in order, with their predictions."""
         if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns"):
             raise UserError('Give a list or a column of texts, such as ["one text"] or table["text"].')
         remaining = map(_text, texts)
-        while window := list(itertools.islice(remaining, WINDOW)):
+        while window := list(islice(remaining, WINDOW)):
             with self._turn:
                 tokens = tokenize(self.tokenizer, string_array(window, "A text"), self.max_length)
-                chances = probabilities(self.model, tokens, self.max_length, after_batch=self.after_batch)[0]
-            yield window, chances
+                predictions, _ = predict_rows(
+                    self.model, self.task, tokens, self.max_length, after_batch=self.after_batch
+                )
+            yield window, predictions
 
     def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
-        """[texts, classes], with the classes in the order of `labels`."""
-        none = np.empty((0, len(self.labels)), np.float32)
+        """[texts, outputs], in the order of `labels`. For classification these are class probabilities."""
+        none = np.empty((0, self.task.outputs), np.float32)
         return np.concatenate([none, *(part for _, part in self.windows(texts))])
 
     def predict(self, texts: Iterable[str]) -> list[Any]:
-        return [self.labels[index] for index in self.predict_proba(texts).argmax(1)]
+        return next(iter(self.answers(texts).values()))
+
+    def answers(self, texts: Iterable[str]) -> dict[str, list[Any]]:
+        """By column, such as each text's label and confidence."""
+        return self.task.answers(self.predict_proba(texts))
+
+
+def strings(texts: pa.Array) -> Iterable[str]:
+    return chain.from_iterable(texts[start : start + WINDOW].to_pylist() for start in range(0, len(texts), WINDOW))
+
+
+def _note(text: str) -> None:
+    from msdf.terminal.screen import printable
+
+    print(f"Note: {printable(text)}", file=sys.stderr)
+
+
+def _habits(card: saved.Card) -> "Habits":
+    from msdf.data.readers.habits import Habits
+
+    reading = {key: card.job["data"].get(key) for key in ("separator", "quoting", "encoding", "header", "sheet")}
+    return Habits(DataConfig(**reading), card.text_columns, {*card.labels, *card.label_names})
+
+
+def file_texts(model: Predictor, source: str | None, config: DataConfig) -> tuple[Iterable[str], list[str]]:
+    """The texts to predict and, for a folder of documents, the name of each one's file."""
+    from msdf.data.folders import document_files
+    from msdf.data.streams import stream_documents, stream_texts
+
+    folder, habits = Path(source or "-"), _habits(model.card)
+    as_rows = config.separator or config.text or config.config
+    if folder.is_dir() and not as_rows and (files := document_files(folder)):
+        names = [os.fsencode(path.relative_to(folder).as_posix()).decode(errors="replace") for path in files]
+        return stream_documents(folder, files, config, _note, habits), names
+    return chain.from_iterable(stream_texts(source, config, model.card.text_columns, _note, habits)), []
+
+
+def write_predictions(
+    model: Predictor,
+    texts: Iterable[str],
+    output: TextIO,
+    probabilities: bool = False,
+    with_text: bool = False,
+    files: Sequence[str] = (),
+) -> None:
+    task, writer = model.task, csv.writer(output, lineterminator="\n")
+    windows, names = model.windows(texts), iter(files)
+    first = next(windows, None)  # so that a file that cannot be read gives an error and no header
+    header = [*task.answer_types, *(f"p_{label}" for label in task.labels * probabilities)]
+    writer.writerow(header + ["file"] * bool(files) + ["text"] * with_text)
+    for window, predictions in chain([first] if first else [], windows):
+        columns = [*task.answers(predictions).values(), *(predictions.T.tolist() if probabilities else [])]
+        columns += [list(islice(names, len(window)))] if files else []
+        columns += [window] if with_text else []
+        writer.writerows(zip(*(map(_cell, column) for column in columns), strict=True))
+        output.flush()
+
+
+def _cell(value: Any) -> str:
+    # Nine digits give a float32 back exactly.
+    return f"{value:.9g}" if isinstance(value, float) else as_text(str(value))
+
+
+def evaluate_file(model: Predictor, source: str | None, config: DataConfig) -> dict[str, Any]:
+    from msdf.data.loading import load_labelled
+
+    card = model.card
+    split, task, report = load_labelled(
+        source, config, model.task, card.text_columns, card.label_column, card.label_names, _habits(card)
+    )
+    assert split.labels is not None
+    predictions = model.predict_proba(strings(split.texts))
+    scores = task.evaluate(split.labels, predictions, card.job["search"]["metric"])
+    return {"rows": len(split), **scores, "data": asdict(report)}

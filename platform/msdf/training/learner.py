@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from msdf.config.schema import Job
-from msdf.models.classifier import Classifier, probabilities
+from msdf.models.classifier import Classifier, predict_rows
 from msdf.models.graphs import release_memory
 from msdf.models.packing import upload
 from msdf.training.distributed import DistributedContext
@@ -72,7 +72,9 @@ class Learner:
         mine = self.team.share(np.arange(len(tokens)) if rows is None else rows)
         with self._precision():
             part, signals = self._within_memory(
-                lambda: probabilities(self.model, tokens, self.max_length, mine, self.batch_tokens, self.heartbeat)
+                lambda: predict_rows(
+                    self.model, self.inputs.task, tokens, self.max_length, mine, self.batch_tokens, self.heartbeat
+                )
             )
         return self.team.rejoin(part), signals
 

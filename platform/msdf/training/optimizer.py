@@ -20,7 +20,7 @@ def make_optimizer(model: Classifier, config: TrainConfig) -> torch.optim.AdamW:
                 parameter.requires_grad_(False)
         else:
             rate = getattr(config, model.options.own_rates.get(name.removeprefix("head."), "head_lr"))
-        # Embeddings do not decay: a row would shrink for no other reason than that the data lacks its word.
+        # Word embeddings do not decay, or the rows of words that the data lacks would only shrink.
         decays = parameter.dim() > 1 and name != f"encoder.{model.encoder.embedding_key}"
         if parameter.requires_grad:
             groups.setdefault((rate, config.weight_decay if decays else 0.0), []).append(parameter)

@@ -1,1 +1,1 @@
-"""One file per built-in head."""
+"""The heads. To add one, write its module here, then its options class and its line of `BUILT_IN` in options.py."""

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from msdf.models.attention import SelfAttention
-from msdf.models.head import Head, classify
+from msdf.models.heads.base import Head, classify
 from msdf.models.heads.options import MsdfOptions
+from msdf.models.packing import Tokens
 from msdf.models.recurrent import Bidirectional
-from msdf.models.tokens import Tokens
 
 
 class Afm(nn.Module):
@@ -53,7 +53,7 @@ class Vcdm(nn.Module):
         self.classify = classify(self.kept, classes, options.dropout)
 
     def forward(self, first: Tensor) -> Tensor:
-        # Three equal rows meet the sum of the kernel's rows and give one row, which meets only the middle of the next.
+        # On three copies of one vector, the two convolutions reduce to these two linear layers (docs/models.md).
         hidden = functional.linear(self.afm(first), self.region.weight.sum((1, 2)), self.region.bias).relu()
         hidden = functional.linear(hidden, self.conv.weight[:, :, 1, 0], self.conv.bias).relu()
         return self.classify(hidden[:, : self.kept])

@@ -15,7 +15,7 @@ from msdf.errors import UserError, nearest
 
 @dataclass(frozen=True)
 class Recipe:
-    """Settings that are known to train well, used for whatever the job leaves open."""
+    """Settings that train well. They are the defaults for what a job leaves open."""
 
     lr: float
     head_lr: float
@@ -165,18 +165,18 @@ class GatOptions(ScratchOptions):
     window: PositiveInt = 3
 
 
-# name: (options, module class in msdf.models.heads.<name>)
+# name: (options, the head's module and class in this package)
 BUILT_IN: dict[str, tuple[type[HeadOptions], str]] = {
-    "msdf": (MsdfOptions, "Msdf"),
-    "cls": (ClsOptions, "Cls"),
-    "attention_pool": (AttentionPoolOptions, "AttentionPool"),
-    "cnn": (CnnOptions, "Cnn"),
-    "bigru_cnn": (BigruCnnOptions, "BigruCnn"),
-    "rcnn": (RecurrentOptions, "Rcnn"),
-    "dpcnn": (CnnOptions, "Dpcnn"),
-    "lstm": (LstmOptions, "Lstm"),
-    "transformer": (TransformerOptions, "Transformer"),
-    "gat": (GatOptions, "Gat"),
+    "msdf": (MsdfOptions, "msdf.Msdf"),
+    "cls": (ClsOptions, "baselines.Cls"),
+    "attention_pool": (AttentionPoolOptions, "baselines.AttentionPool"),
+    "cnn": (CnnOptions, "baselines.Cnn"),
+    "bigru_cnn": (BigruCnnOptions, "baselines.BigruCnn"),
+    "rcnn": (RecurrentOptions, "baselines.Rcnn"),
+    "dpcnn": (CnnOptions, "baselines.Dpcnn"),
+    "lstm": (LstmOptions, "baselines.Lstm"),
+    "transformer": (TransformerOptions, "baselines.Transformer"),
+    "gat": (GatOptions, "baselines.Gat"),
 }
 DEFAULT_ARCH = "msdf"
 # Of built-in heads only, because a report must not run a user's code.

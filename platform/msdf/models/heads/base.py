@@ -1,4 +1,4 @@
-"""The contract between a head and the rest of msdf."""
+"""The class that every head derives from."""
 
 import importlib
 from typing import Any, ClassVar
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from msdf.config.plugins import import_object
 from msdf.config.schema import ModelConfig
 from msdf.models.heads.options import BUILT_IN, HeadOptions
-from msdf.models.tokens import Tokens
+from msdf.models.packing import Tokens
 
 
 class Head(nn.Module):
@@ -39,5 +39,6 @@ def classify(width: int, classes: int, dropout: float | None) -> nn.Module:
 
 def head_class(arch: str) -> type[Head]:
     if arch in BUILT_IN:
-        return getattr(importlib.import_module(f"msdf.models.heads.{arch}"), BUILT_IN[arch][1])
+        module, name = BUILT_IN[arch][1].split(".")
+        return getattr(importlib.import_module(f"msdf.models.heads.{module}"), name)
     return import_object(arch)
