@@ -56,7 +56,7 @@ def _plan(kind: str, request: Request) -> "Plan":
     else:
         request.check_options([request.job.model.arch])
         from msdf.search.searcher import Single as searcher
-    from msdf.tracking.preflight import check_uris
+    from msdf.tracking.store import check_uris
 
     check_uris(request.job.tracking)
     from msdf.search.plan import make_plan
@@ -158,11 +158,11 @@ def predict(
     For texts in memory, use `load(model).predict(texts)`.
     """
     config, predictor = reading_config(overrides, data), load(model, trust_code)
-    from msdf.serving.tables import file_texts
+    from msdf.serving.predictor import file_texts
 
     texts, files = file_texts(predictor, os.fspath(file), config)
-    chances = predictor.predict_proba(texts)
-    rows = [{"label": predictor.labels[row.argmax()], "confidence": float(row.max())} for row in chances]
+    answers = predictor.answers(texts)
+    rows = [dict(zip(answers, row, strict=True)) for row in zip(*answers.values(), strict=True)]
     return [row | {"file": name} for row, name in zip(rows, files, strict=True)] if files else rows
 
 
@@ -171,6 +171,6 @@ def evaluate(
 ) -> dict[str, Any]:
     """A saved model's scores on a labelled file, overall and for each class."""
     config, predictor = reading_config(overrides, data), load(model, trust_code)
-    from msdf.serving.tables import evaluate_file
+    from msdf.serving.predictor import evaluate_file
 
     return evaluate_file(predictor, os.fspath(file), config)

@@ -128,7 +128,7 @@ def predict(
 
     file, settings = _file_and_settings(arguments)
     config, predictor = reading_config(settings), msdf.load(model, trust_code)
-    from msdf.serving.tables import file_texts, write_predictions
+    from msdf.serving.predictor import file_texts, write_predictions
 
     sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
     texts, files = file_texts(predictor, file, config)
@@ -150,10 +150,10 @@ def check_cluster(
     arguments: Job = None,
 ) -> None:
     """Validate a cluster file offline, and say whether a job's trials fit its nodes."""
-    from msdf.runtime.definition import check_definition
+    from msdf.runtime.cluster_check import check_cluster
     from msdf.terminal.screen import Screen
 
-    Screen().fields(check_definition(file, arguments or []))
+    Screen().fields(check_cluster(file, arguments or []))
 
 
 def main() -> None:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -67,6 +69,24 @@ def test_a_finished_ablation_trains_nothing_again_and_takes_more_seeds(stored):
     more = msdf.ablate(*EXPECTED["ablation"], "ablation.seeds=3", out="ablation")
     assert [each["paired"] for each in more["variants"]] == [3, 3, 3]
     assert len(finished_trials("ablation")) == 9 and finished_trials("ablation").items() > before.items()
+
+
+SERVE = """
+import json, sys, mlflow
+answer = mlflow.pyfunc.load_model("models:/stored/1").predict({"text": sys.argv[1:]})
+print(json.dumps([sys.modules["msdf"].__file__, answer["confidence"].tolist()]))
+"""
+
+
+def test_a_registered_model_loads_through_msdf_and_through_mlflow(stored, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('ablation/mlflow.db').resolve()}")
+    texts = ["apple pear plum", "the old saw"]
+    expected = msdf.load("ablation").predict_proba(texts)
+    np.testing.assert_allclose(msdf.load("models:/stored/1").predict_proba(texts), expected, atol=1e-6)
+    served = subprocess.run([sys.executable, "-c", SERVE, *texts], stdout=subprocess.PIPE, text=True, check=True)
+    package, confidences = json.loads(served.stdout.splitlines()[-1])
+    assert package != msdf.__file__  # the model's own copy
+    np.testing.assert_allclose(confidences, expected.max(1), atol=2e-5)
 
 
 def test_a_trials_job_file_reruns_it(stored):

@@ -123,7 +123,7 @@ def test_a_server_without_logged_models_gets_the_winner_as_artifacts(job, relay,
 def test_a_server_that_keeps_artifacts_in_s3_needs_the_extra(job, relay, monkeypatch):
     import_mlflow().MlflowClient(relay.uri).create_experiment("in s3", "s3://bucket/runs")
     monkeypatch.setitem(sys.modules, "boto3", None)
-    monkeypatch.setattr("msdf.tracking.preflight._SERVER_S", 60)
+    monkeypatch.setattr("msdf.tracking.store._SERVER_S", 60)
     with pytest.raises(msdf.UserError, match=r"msdf\[s3\]"):
         msdf.tune(*job, "tracking.experiment=in s3")
 

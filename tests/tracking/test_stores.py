@@ -15,7 +15,7 @@ mlflow = import_mlflow()
 TEXTS = ["apple pear plum", "the old saw"]
 OPENER = """
 import pathlib, sys, time
-from msdf.tracking.connection import connect, open_experiment
+from msdf.tracking.store import connect, open_experiment
 print("ready")
 while not pathlib.Path("go").exists():
     time.sleep(0.01)

@@ -3,10 +3,14 @@
 import json
 import os
 import re
+from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from urllib.parse import quote, unquote
 
 from msdf.config.base import Settings
+from msdf.config.schema import flatten, nest
+from msdf.files import read_json, write_json, write_text
 
 URI_KEYS = ("tracking.uri", "recovery.storage", "resources.address")
 _URI_VARIABLES = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "RAY_ADDRESS")
@@ -24,11 +28,11 @@ _PATH_ONLY = re.compile(r"(?!https?:)[^:]*:///|(?:s3|gs|gcs)://[\w.-]+/[^@]*\s")
 
 
 def _split(uri: str) -> tuple[str, str | None, str]:
-    """What precedes the user and password, those two, and what follows. They need not be percent-encoded."""
+    """The scheme, `user:password` and the rest. The password need not be percent-encoded."""
     if not (scheme := _SCHEME.match(uri)) or _PATH_ONLY.match(uri):
         return "", None, uri
     rest = uri[scheme.end() :]
-    address = _BEFORE_QUERY.match(rest)  # an @ in a secret parameter ends no password
+    address = _BEFORE_QUERY.match(rest)  # so that an @ in the query is not taken for the password's end
     at = (address[0] if address else rest).rfind("@")
     return (scheme[0], rest[:at], rest[at:]) if at >= 0 else ("", None, uri)
 
@@ -44,7 +48,7 @@ def public(settings: Settings) -> Settings:
 
 
 def redact(text: str, *uris: str | None) -> str:
-    """The text without credentials inside URIs, nor those of `uris` and the environment wherever they are quoted."""
+    """Hides credentials inside any URI, and those of `uris` and the environment wherever the text quotes them."""
     secrets = {os.environ.get(name, "") for name in _SECRET_VARIABLES}
     for uri in filter(None, (*uris, *map(os.environ.get, _URI_VARIABLES))):
         _, user, rest = _split(uri)
@@ -63,10 +67,26 @@ def _quotations(secrets: frozenset[str]) -> re.Pattern[str]:
 
 
 def _spellings(secret: str) -> str:
-    """As it is, percent-encoded, or escaped by Python or JSON."""
+    """A pattern that matches the secret as it is, percent-encoded, or escaped by Python or JSON."""
     pattern = ""
     for letter in secret:
         forms = {letter, quote(letter, safe="", errors="replace"), repr(letter)[1:-1], json.dumps(letter)[1:-1]}
         forms |= {"'": {"\\'"}, " ": {"+"}}.get(letter, set())
         pattern += f"(?:{'|'.join(map(re.escape, sorted(forms, key=len, reverse=True)))})"
     return pattern
+
+
+def remove_leaks(header: Path, summary: Path, log: Path, card: Path) -> None:
+    """Removes a password that msdf 0.1.0 left in a study's log and model card. Other files are rewritten anyway."""
+    if not header.exists():
+        return
+    job = flatten(read_json(header).get("job", {}))
+    uris = [job.get(key) for key in URI_KEYS]
+    with suppress(OSError, ValueError, LookupError):
+        uris.append(read_json(summary)["mlflow"]["tracking_uri"])
+    if log.exists() and (leaked := [uri for uri in uris if uri and public_uri(uri) != uri]):
+        write_text(log, redact(log.read_text("utf-8", "replace"), *leaked))
+    with suppress(OSError, ValueError, LookupError):
+        stored = read_json(card)
+        if public(settings := flatten(stored["job"])) != settings:
+            write_json(card, stored | {"job": nest(public(settings))})

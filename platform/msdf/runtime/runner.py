@@ -89,6 +89,7 @@ class _Run:
             winner=None,
             job=nest(job.settings()),
             labels=corpus.labels,
+            task=corpus.task.saved(),
             data=asdict(corpus.report),
             variants=[vars(variant) for variant in searcher.variants],
             runs={key: variant.name for key, variant in searcher.runs.items()},
@@ -114,11 +115,11 @@ class _Run:
             if self.backup:
                 self.backup.start()
             with ExitStack() as until_shut_down, ExitStack() as cluster:
-                floor = self._run_trials(stop, cluster)
+                baseline = self._run_trials(stop, cluster)
                 if gc.isenabled():  # a thread that frees one of Ray's handles while Ray shuts down ends the process
                     gc.disable()
                     until_shut_down.callback(gc.enable)
-                ending = _in_background(lambda: self._conclude(floor, stop))  # while Ray shuts down
+                ending = _in_background(lambda: self._conclude(baseline, stop))  # while Ray shuts down
             return ending.result()
         except BaseException:
             stop.set()
@@ -140,21 +141,21 @@ class _Run:
             listen(stop)
             self.screen.say(f"Each trial gets {execution.fleet.slot}. Ray's log is {self.folder.log}.")
         self.mirror.start()
-        floor = _in_background(self._find_floor)
+        baseline = _in_background(self._find_baseline)
         if execution:
             with Progress(self.screen, self.controller, lambda: execution.fleet.status):
                 execution.run()
-        return floor
+        return baseline
 
-    def _find_floor(self) -> None:
-        if not self.folder.floor.exists():
-            write_json(self.folder.floor, score_baseline(self.plan.tokenized.corpus))
+    def _find_baseline(self) -> None:
+        if not self.folder.baseline.exists():
+            write_json(self.folder.baseline, score_baseline(self.plan.tokenized.corpus))
 
     def _write_summary(self, status: str) -> None:
         summary = summarise(snapshot(self.folder, self.record.trials, status), None)
         write_json(self.folder.summary, summary | {"mlflow": self.mirror.identifiers()})
 
-    def _conclude(self, floor: Future[None], stop: threading.Event) -> dict[str, Any]:
+    def _conclude(self, baseline: Future[None], stop: threading.Event) -> dict[str, Any]:
         plan, folder, trials = self.plan, self.folder, self.record.trials
         winner, test, files = plan.searcher.winner(trials), None, []
         status = "stopped" if self.controller.wanted else "finished" if winner else "failed"
@@ -162,7 +163,7 @@ class _Run:
             save_winner(plan, folder, winner)
             test = predict_test(plan, folder, winner, stop)
         if status != "stopped":
-            floor.result()
+            baseline.result()
         folder.update_header(status=status, winner=winner and winner.number)
         view = snapshot(folder, trials)
         summary = summarise(view, test)

@@ -13,9 +13,9 @@ class _Served:
         self.model = model
 
     def predict(self, table: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        chances = self.model.predict_proba(table["text"].explode())  # MLflow makes {"text": [...]} one row of a list
-        labels = [self.model.card.labels[index] for index in chances.argmax(1)]
-        return pd.DataFrame({"label": labels, "confidence": chances.max(1).astype(float)})
+        answers = self.model.answers(table["text"].explode())  # MLflow makes {"text": [...]} one row of a list
+        types = {name: str if kind == "string" else float for name, kind in self.model.task.answer_types.items()}
+        return pd.DataFrame(answers).astype(types)
 
 
 def _load_pyfunc(path: str) -> _Served:

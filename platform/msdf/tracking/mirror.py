@@ -1,21 +1,46 @@
-"""Copies the record to MLflow in the background. An outage delays the copy and nothing else."""
+"""Copies a study's record to MLflow in the background. An outage delays the copy and nothing else.
 
+`Mirror` is the thread, which reconnects after any error. `_Writer` is one connection. It first reads what the store
+already holds, so every write is safe to repeat. `_Owner` decides which parent run a moved or copied folder continues.
+"""
+
+import json
 import logging
+import platform
+import socket
+import tempfile
 import threading
 import time
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+from urllib.parse import unquote
 
-from msdf.config.secrets import public_uri, redact
-from msdf.errors import first_line
+import msdf
+from msdf.config.base import Settings
+from msdf.config.paths import lasting_directory
+from msdf.config.schema import ModelConfig
+from msdf.config.secrets import public, public_uri, redact
+from msdf.errors import UserError, first_line
+from msdf.files import read_json
 from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
 from msdf.search.storage import Storage
-from msdf.tracking.ownership import Owner
-from msdf.tracking.store import registry_uri, tracking_uri
-
-if TYPE_CHECKING:
-    from msdf.tracking.writer import Writer
+from msdf.search.view import Trial
+from msdf.tracking.model import log_model, model_tag
+from msdf.tracking.store import (
+    OWN_STORE,
+    artifacts_at,
+    artifacts_beside,
+    connect,
+    import_mlflow,
+    open_experiment,
+    own_uri,
+    registry_uri,
+    tracking_uri,
+)
 
 log = logging.getLogger(__name__)
 
@@ -24,23 +49,38 @@ _LAST_TRIES = 3
 # How long the end of a study waits for MLflow to take one more write.
 _PATIENCE_S, _CONNECTING_S, _HURRY_S = 600.0, 60.0, 5.0
 
+_LONGEST_VALUE = 5000
+
+_HOST, _FOLDER, _BACKUP = "msdf.host", "msdf.folder", "msdf.backup"
+
+_STATUS = {
+    "running": "RUNNING",
+    "complete": "FINISHED",
+    "finished": "FINISHED",
+    "pruned": "KILLED",
+    "stopped": "KILLED",
+    "failed": "FAILED",
+}
+_LIBRARIES = ("torch", "transformers", "tokenizers", "ray", "optuna", "mlflow", "numpy")
+
+_Point = tuple[str, float, float, int]  # key, value, Unix time, step
+
 
 class Mirror:
     def __init__(self, plan: Plan, folder: StudyFolder, record: Storage) -> None:
-        self.plan, self.record, self.owner = plan, record, Owner.of(folder, plan.job.recovery.storage)
+        self.plan, self.record, self.owner = plan, record, _Owner.of(folder, plan.job.recovery.storage)
         self.uri = tracking_uri(plan.job.tracking.uri, folder.out)
         self.registry = registry_uri() if plan.job.tracking.register_as else None
         self._known: dict[str, Any] = {"experiment_id": None, "parent_run_id": None, "error": "not reached yet"}
-        self._writer: Writer | None = None
+        self._writer: _Writer | None = None
         self._ending: tuple[dict[str, Any], list[Path]] | None = None
         self._wake = threading.Event()
-        self._given_up = False  # then the thread must write no more: the next run may have begun
+        self._given_up = False  # stops the thread's writes, as the next run may have begun
         self._progressed = time.monotonic()
         self._thread = threading.Thread(target=self._keep_up, name="msdf-mirror", daemon=True)
 
     def start(self) -> None:
-        import msdf.tracking.writer  # noqa: F401 - here, as two threads that import at once can see half a module
-
+        import_mlflow()  # in this thread: two threads that import at once can see half a module
         self._thread.start()
 
     def identifiers(self) -> dict[str, Any]:
@@ -68,21 +108,18 @@ class Mirror:
                 if ending:
                     return
             except Exception as error:
-                # The next connection looks afresh at what arrived.
+                # A new connection finds out which writes arrived.
                 self._writer, self._known["error"] = None, redact(first_line(error), self.uri)[:300]
                 log.warning("MLflow is behind: %s", self._known["error"])
                 last_tries -= bool(ending)
             self._wake.wait(_INTERVAL_S if self._writer else _RETRY_S)
 
     def _copy(self, ending: tuple[dict[str, Any], list[Path]] | None) -> None:
-        from msdf.tracking.connection import connect
-        from msdf.tracking.writer import Writer
-
         if (writer := self._writer) is None:
             client = connect(self.uri, self.registry)
             if self._given_up:
                 return
-            writer = self._writer = Writer(client, self.plan, self.owner, self.record.trials)
+            writer = self._writer = _Writer(client, self.plan, self.owner, self.record.trials)
         self._known |= {"experiment_id": writer.experiment_id, "parent_run_id": writer.parent_id}
         for trial in self.record.trials:
             if self._given_up:
@@ -91,3 +128,265 @@ class Mirror:
             self._progressed = time.monotonic()
         if ending:
             self._known |= writer.conclude(*ending)
+
+
+@dataclass
+class _Run:
+    id: str
+    state: str | None = None
+    last_step: int | None = -1  # None until it is looked up
+    described: bool = False
+    mirrored: Trial | None = None
+
+
+class _Writer:
+    def __init__(self, client: Any, plan: Plan, owner: "_Owner", trials: list[Trial]) -> None:
+        self.client, self.plan = client, plan
+        self.tags = _provenance(plan) | {"msdf.study": owner.study_id}
+        experiment = open_experiment(client, plan.job.tracking.experiment)
+        self.experiment_id = experiment.experiment_id
+        found = self._search(f"tags.`msdf.study` = '{owner.study_id}'")
+        started = {trial.number: _start_time(trial) for trial in trials}
+        in_folder = (own_uri(owner.out), artifacts_beside(owner.out / OWN_STORE))
+        parent = self._parent(owner, found, started, (client.tracking_uri, experiment.artifact_location) == in_folder)
+        self.parent_id, self.parent_location = parent.info.run_id, parent.info.artifact_uri
+        self._log(
+            self.parent_id,
+            params={} if parent.data.params else _study_params(plan),
+            tags=_encoder_revision(plan, plan.searcher.first.settings()) | owner.tags | {"msdf.state": "running"},
+        )
+        self.runs: dict[int, _Run] = {}
+        for number, run in _children(parent, found):
+            if started.get(number) != run.info.start_time:  # the study was restored from a backup older than this run
+                if parent.data.tags.pop(model_tag(number), None):
+                    self.client.delete_tag(self.parent_id, model_tag(number))
+                self.client.delete_run(run.info.run_id)
+            elif number in self.runs:  # a request that arrived twice
+                self.client.delete_run(run.info.run_id)
+            else:
+                self.runs[number] = _Run(run.info.run_id, _settled_state(run), None, bool(run.data.params))
+        self.client.update_run(self.parent_id, "RUNNING")
+
+    def _parent(self, owner: "_Owner", found: list[Any], started: dict[int, int], is_private: bool) -> Any:
+        """The parent run to continue, or a new one. `is_private` means that the store is inside the study's folder."""
+
+        def is_ours(parent: Any) -> bool:
+            ahead = any(started.get(number) != run.info.start_time for number, run in _children(parent, found))
+            return is_private or owner.may_continue(parent, ahead)
+
+        parents = [run for run in reversed(found) if "msdf.trial" not in run.data.tags]
+        # Created by an earlier connection that never got the server's reply.
+        unused = [run for run in parents if owner.wrote(run) and not run.data.params]
+        parent = next(filter(is_ours, owner.candidates(parents) + unused), None)
+        for run in unused:
+            if run is not parent:
+                self.client.delete_run(run.info.run_id)
+        parent = parent or self.client.create_run(self.experiment_id, None, self.tags | owner.tags, self.plan.out.name)
+        owner.last_parent = parent.info.run_id
+        return parent
+
+    def _search(self, condition: str) -> list[Any]:
+        runs, token = [], None
+        while True:
+            page = self.client.search_runs([self.experiment_id], condition, page_token=token)
+            runs += page
+            if not (token := page.token):
+                return runs
+
+    def mirror(self, trial: Trial, interrupted: bool) -> None:
+        state = "stopped" if interrupted and trial.state == "running" else trial.state
+        run = self.runs.get(trial.number) or self._create(trial)
+        if run.state == state and (state != "running" or run.mirrored is trial):
+            return
+        if run.last_step is None:
+            history = self.client.get_metric_history(run.id, "curve.train_loss")
+            run.last_step = max((point.step for point in history), default=-1)
+        points = _curve_points(trial, self.plan.job.search.metric, run.last_step)
+        self._log(
+            run.id,
+            points + (_final_points(trial) if trial.state != "running" else []),
+            {} if run.described else {key: value for key, value in trial.settings.items() if value is not None},
+            {"msdf.state": state} | ({"msdf.error": trial.error} if trial.error else {}),
+        )
+        if state != "running":
+            ended = int(1000 * (trial.started + trial.seconds))
+            self.client.set_terminated(run.id, _STATUS[state], ended)
+        elif run.state != state:
+            self.client.update_run(run.id, "RUNNING")
+        run.state, run.described, run.mirrored = state, True, trial
+        run.last_step = max([run.last_step, *(step for *_, step in points)])
+
+    def _create(self, trial: Trial) -> _Run:
+        tags = self.tags | _encoder_revision(self.plan, trial.settings)
+        tags |= {"mlflow.parentRunId": self.parent_id, "msdf.trial": str(trial.number)}
+        tags |= {} if trial.variant is None else {"msdf.variant": trial.variant}
+        created = self.client.create_run(self.experiment_id, _start_time(trial), tags, _run_name(trial))
+        self.runs[trial.number] = _Run(created.info.run_id)
+        return self.runs[trial.number]
+
+    def conclude(self, summary: dict[str, Any], files: list[Path]) -> dict[str, str]:
+        """Close the parent run. Returns the URIs of the winner's model, if there is one."""
+        status, best = summary["status"], summary.get("best")
+        tags = {"msdf.state": status} | ({"mlflow.note.content": summary["finding"]} if "finding" in summary else {})
+        tags |= {"msdf.best_trial": str(best["trial"])} if best else {}
+        self._log(self.parent_id, _study_points(summary, time.time()), tags=tags)
+        if files:
+            with tempfile.TemporaryDirectory() as scratch:
+                (copy := Path(scratch, "summary.json")).write_text(json.dumps(summary, indent=2))
+                for path in (*files, copy):
+                    artifacts_at(self.client, self.parent_location).log_artifact(str(path))
+        uris = {}
+        if best and status == "finished":
+            trial, name = best["trial"], self.plan.job.tracking.register_as
+            uris = log_model(self.client, self.parent_id, trial, self.runs[trial].id, self.plan.out / "model", name)
+        self.client.set_terminated(self.parent_id, _STATUS[status])
+        return uris
+
+    def _log(
+        self,
+        run_id: str,
+        points: list[_Point] | None = None,
+        params: Settings | None = None,
+        tags: dict[str, str] | None = None,
+    ) -> None:
+        """The client splits a batch that is over the server's limits."""
+        entities = import_mlflow().entities
+        self.client.log_batch(
+            run_id,
+            [entities.Metric(key, value, int(1000 * when), step) for key, value, when, step in points or []],
+            [entities.Param(key, str(value)[:_LONGEST_VALUE]) for key, value in (params or {}).items()],
+            [entities.RunTag(key, value[:_LONGEST_VALUE]) for key, value in (tags or {}).items()],
+        )
+
+
+def _children(parent: Any, runs: list[Any]) -> list[tuple[int, Any]]:
+    return [
+        (int(run.data.tags["msdf.trial"]), run)
+        for run in runs
+        if "msdf.trial" in run.data.tags and run.data.tags.get("mlflow.parentRunId") == parent.info.run_id
+    ]
+
+
+def _start_time(trial: Trial) -> int:
+    return int(1000 * trial.started)
+
+
+def _settled_state(run: Any) -> str | None:
+    """A run's state, or None if the write that set it was cut short."""
+    state = run.data.tags.get("msdf.state")
+    return state if _STATUS.get(state) == run.info.status else None
+
+
+@dataclass
+class _Owner:
+    """Tells a folder's parent run from those of its copies, which have the same study id and may share its store."""
+
+    out: Path
+    study_id: str
+    tags: dict[str, str]  # put on the parent run, to name the last folder that wrote to it
+    last_out: Path
+    last_parent: str | None
+
+    @classmethod
+    def of(cls, folder: StudyFolder, storage: str | None) -> "_Owner":
+        """Call this before the new run replaces summary.json."""
+        out, last = folder.out.resolve(), {}
+        with suppress(OSError, ValueError):
+            last = read_json(folder.summary)
+        tags = {_HOST: socket.gethostname(), _FOLDER: out.as_uri()}
+        tags |= {_BACKUP: f"{public_uri(storage)} {out.name}"} if storage else {}
+        last_out = (lasting_directory() / last.get("out", out)).resolve()
+        return cls(out, folder.header()["id"], tags, last_out, last.get("mlflow", {}).get("parent_run_id"))
+
+    def wrote(self, parent: Any) -> bool:
+        return all(parent.data.tags.get(key) == self.tags[key] for key in (_HOST, _FOLDER))
+
+    def candidates(self, parents: list[Any]) -> list[Any]:
+        last = [parent for parent in parents if parent.info.run_id == self.last_parent]
+        return last or sorted(parents, key=lambda parent: not self.wrote(parent))
+
+    def may_continue(self, parent: Any, is_ahead: bool) -> bool:
+        """`is_ahead` means that the parent has trials that this folder lacks. Continuing it would delete their runs."""
+        tags, name = parent.data.tags, parent.info.run_name
+        if _FOLDER in tags:
+            places = {Path(unquote(tags[_FOLDER].removeprefix("file://")))}
+            same_place, same_host = places == {self.out}, tags.get(_HOST) == self.tags[_HOST]
+        else:  # msdf 0.1.0 left only the folder's name
+            places = {self.last_out, self.out.parent / name}
+            same_place, same_host = places == {self.out}, True
+        if any(map(self._holds_the_study, places - {self.out})):
+            return False
+        if (same_place and same_host) or (_BACKUP in tags and tags[_BACKUP] == self.tags.get(_BACKUP)):
+            return True  # even if ahead: the folder may come from an older backup
+        # The original may still exist on another machine. The same path counts too, as a container's host name changes.
+        return not is_ahead and (same_host or same_place)
+
+    def _holds_the_study(self, place: Path) -> bool:
+        with suppress(UserError, OSError, ValueError, LookupError, TypeError):
+            return not place.samefile(self.out) and StudyFolder(place).header()["id"] == self.study_id
+        return False
+
+
+def _versions() -> dict[str, str]:
+    found = {"msdf": msdf.__version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        try:
+            found[name] = version(name)
+        except PackageNotFoundError:  # mlflow-skinny, for one, goes by another name
+            continue
+    return found
+
+
+def _provenance(plan: Plan) -> dict[str, str]:
+    tags = {"data.fingerprint": plan.tokenized.corpus.fingerprint, "mlflow.source.name": f"msdf {plan.searcher.kind}"}
+    return tags | {f"version.{name}": number for name, number in _versions().items()}
+
+
+def _encoder_revision(plan: Plan, settings: Settings) -> dict[str, str]:
+    source = ModelConfig.model_construct(encoder=settings["model.encoder"], revision=settings["model.revision"]).source
+    view = plan.tokenized.encoders.get(source)  # missing if the ablation's plan has dropped this encoder
+    return {"encoder.revision": view.encoder.revision} if view else {}
+
+
+def _study_params(plan: Plan) -> Settings:
+    """The settings that hold for the whole study. A param cannot change, so budgets are left out."""
+    varied = {key for variant in plan.searcher.variants for key in variant.changes}
+    varied |= set(plan.searcher.outline().get("searched", {}))
+    settings = plan.job.settings("seed", "data") | plan.searcher.first.settings("model", "train")
+    kept = {key: value for key, value in public(settings).items() if key not in varied and value is not None}
+    return kept | {"search.metric": plan.job.search.metric}
+
+
+def _run_name(trial: Trial) -> str:
+    if trial.variant is not None:
+        return f"{trial.variant}, seed {trial.seed}"
+    return f"trial {trial.number}" + ("" if trial.confirms is None else f" (repeats {trial.confirms})")
+
+
+def _curve_points(trial: Trial, metric: str, after_step: int) -> list[_Point]:
+    points = []
+    for point in trial.curve:
+        values = {"train_loss": point["train_loss"], **point.get("signals", {})}
+        if "probe" in point:
+            values[f"probe_{metric}"] = point["probe"]
+        if scores := point.get("validation"):
+            values |= {f"validation_{name}": scores[name] for name in (metric, "accuracy", "loss") if name in scores}
+        if point["step"] > after_step:
+            points += [(f"curve.{name}", value, point["time"], point["step"]) for name, value in values.items()]
+    return points
+
+
+def _scores(prefix: str, scores: dict[str, float] | None) -> dict[str, float]:
+    return {f"{prefix}.{name}": value for name, value in (scores or {}).items()}
+
+
+def _final_points(trial: Trial) -> list[_Point]:
+    costs = {"duration_s": trial.seconds, "best_epoch": trial.best_epoch, "inference_ms": trial.inference_ms}
+    values = _scores("validation", trial.validation) | {key: value for key, value in costs.items() if value is not None}
+    return [(key, value, trial.started + trial.seconds, 0) for key, value in values.items()]
+
+
+def _study_points(summary: dict[str, Any], now: float) -> list[_Point]:
+    best = summary.get("best") or {}
+    values = _scores("best.validation", best.get("validation")) | _scores("best.test", best.get("test"))
+    return [(key, value, now, 0) for key, value in (values | _scores("trials", summary.get("trials"))).items()]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -16,14 +16,18 @@ from msdf.environment import variables
 from msdf.errors import UserError, first_line
 from msdf.files import PARTIAL_PREFIX
 from msdf.serving.saved import CARD, read_card
-from msdf.tracking.connection import already_exists, artifacts_at, connect
-from msdf.tracking.preflight import check_uri
-from msdf.tracking.store import import_mlflow, named_uri, registry_uri, sqlite_file
+from msdf.tasks.task import load_task
+from msdf.tracking.store import (
+    already_exists,
+    artifacts_at,
+    check_uri,
+    connect,
+    import_mlflow,
+    named_uri,
+    registry_uri,
+    sqlite_file,
+)
 
-if TYPE_CHECKING:
-    from msdf.tracking.writer import Writer
-
-mlflow = import_mlflow()
 _NEEDED = ("torch", "transformers", "tokenizers", "safetensors", "numpy", "pydantic", "pandas", "pyarrow", "mlflow")
 
 
@@ -32,61 +36,69 @@ def model_tag(trial: int) -> str:
     return f"msdf.model.{trial}"
 
 
-def log_model(writer: "Writer", trial: int) -> dict[str, str]:
-    """Once for each winner. Through the client alone, as MLflow's fluent calls would change the caller's active run."""
-    known, path = writer.parent_tags.get(model_tag(trial)), f"model-{trial}-{writer.runs[trial].id[:8]}"
-    model_id = None if known == path else known or _create_logged_model(writer, trial)
+def log_model(
+    client: Any, parent_id: str, trial: int, trial_run_id: str, saved: Path, register_as: str | None
+) -> dict[str, str]:
+    """Logs a winner once, and returns its URIs. Avoids MLflow's fluent calls, which change the caller's active run."""
+    parent, tag = client.get_run(parent_id), model_tag(trial)
+    known, path = parent.data.tags.get(tag), f"model-{trial}-{trial_run_id[:8]}"
+    model_id = None if known == path else known or _create_logged_model(client, parent, tag)
     if model_id:
-        source, uris = _complete_logged_model(writer, model_id), {"model_uri": f"models:/{model_id}"}
-    else:
-        source, uris = f"{writer.parent_location}/{path}", {"model_uri": f"runs:/{writer.parent_id}/{path}"}
+        source, uri = _complete_logged_model(client, parent, model_id, saved), f"models:/{model_id}"
+    else:  # a server without logged models keeps it among the parent run's artifacts
+        source, uri = f"{parent.info.artifact_uri}/{path}", f"runs:/{parent_id}/{path}"
         if not known:
-            _upload(writer, writer.parent_location, path=path)
-            writer.client.set_tag(writer.parent_id, model_tag(trial), path)
-    if name := writer.plan.job.tracking.register_as:
-        uris["registered_uri"] = f"models:/{name}/{_register(writer, name, source, model_id)}"
-    return uris
+            with _packaged(saved, parent_id, None) as folder:
+                artifacts_at(client, parent.info.artifact_uri).log_artifacts(folder, path)
+            client.set_tag(parent_id, tag, path)
+    if not register_as:
+        return {"model_uri": uri}
+    number = _register(client, parent_id, register_as, source, model_id)
+    return {"model_uri": uri, "registered_uri": f"models:/{register_as}/{number}"}
 
 
-def _create_logged_model(writer: "Writer", trial: int) -> str | None:
-    """None from a server without logged models, such as MLflow 2 and Azure ML."""
+def _create_logged_model(client: Any, parent: Any, tag: str) -> str | None:
+    """Its id, or None from a server without logged models, such as MLflow 2 and Azure ML."""
     try:
-        model_id = writer.client.create_logged_model(writer.experiment_id, "model", writer.parent_id).model_id
-    except mlflow.MlflowException as error:
+        model_id = client.create_logged_model(parent.info.experiment_id, "model", parent.info.run_id).model_id
+    except import_mlflow().MlflowException as error:
         if error.get_http_status_code() in (404, 501) or "error code 405" in error.message:
             return None
         raise
-    # At once, so that an upload that breaks off is taken up again.
-    writer.client.set_tag(writer.parent_id, model_tag(trial), model_id)
+    client.set_tag(parent.info.run_id, tag, model_id)  # before the upload, so that a retry finds the same model
     return model_id
 
 
-def _complete_logged_model(writer: "Writer", model_id: str) -> str:
-    """Returns where its files are."""
-    client = writer.client
+def _complete_logged_model(client: Any, parent: Any, model_id: str, saved: Path) -> str:
+    """Uploads its files if they are missing, and returns their location."""
     location = (model := client.get_logged_model(model_id)).artifact_location
     is_lost = location.startswith("file:") and not artifacts_at(client, location).list_artifacts()
     if model.status != "READY" or is_lost:
-        _upload(writer, location, model_id)
+        with _packaged(saved, parent.info.run_id, model_id) as folder:
+            artifacts_at(client, location).log_artifacts(folder)
         client.finalize_logged_model(model_id, "READY")
-    if all(output.model_id != model_id for output in client.get_run(writer.parent_id).outputs.model_outputs):
-        client.log_outputs(writer.parent_id, [mlflow.entities.LoggedModelOutput(model_id, 0)])
+    if all(output.model_id != model_id for output in parent.outputs.model_outputs):
+        client.log_outputs(parent.info.run_id, [import_mlflow().entities.LoggedModelOutput(model_id, 0)])
     return location
 
 
-def _upload(writer: "Writer", location: str, model_id: str | None = None, path: str | None = None) -> None:
-    with tempfile.TemporaryDirectory(dir=writer.plan.out, prefix=PARTIAL_PREFIX) as scratch:
-        _save(writer.plan.out / "model", Path(scratch, "model"), writer.parent_id, model_id)
-        artifacts_at(writer.client, location).log_artifacts(str(Path(scratch, "model")), path)
+@contextmanager
+def _packaged(saved: Path, run_id: str, model_id: str | None) -> Iterator[str]:
+    """A temporary folder that holds the saved model in MLflow's format."""
+    with tempfile.TemporaryDirectory(dir=saved.parent, prefix=PARTIAL_PREFIX) as scratch:
+        _save(saved, target := Path(scratch, "model"), run_id, model_id)
+        yield str(target)
 
 
-# Or MLflow adds the uv.lock of the working directory, and a server installs that in place of the requirements.
+# Otherwise MLflow adds the uv.lock of the working directory, which a server installs in place of the requirements.
 @variables({"MLFLOW_UV_AUTO_DETECT": "false"})
 def _save(source: Path, target: Path, run_id: str, model_id: str | None) -> None:
-    types = mlflow.types
+    mlflow = import_mlflow()
+    types, card = mlflow.types, read_card(source)
+    answer_types = load_task(card.labels, card.task).answer_types
     signature = mlflow.models.ModelSignature(
         types.Schema([types.ColSpec("string", "text")]),
-        types.Schema([types.ColSpec("string", "label"), types.ColSpec("double", "confidence")]),
+        types.Schema([types.ColSpec(kind, name) for name, kind in answer_types.items()]),
     )
     mlflow.pyfunc.save_model(
         str(target),
@@ -96,27 +108,24 @@ def _save(source: Path, target: Path, run_id: str, model_id: str | None) -> None
         signature=signature,
         input_example={"text": ["A text to classify."]},
         pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _NEEDED],
-        mlflow_model=mlflow.models.Model(
-            run_id=run_id, model_id=model_id, metadata={"labels": read_card(source).labels}
-        ),
+        mlflow_model=mlflow.models.Model(run_id=run_id, model_id=model_id, metadata={"labels": card.labels}),
     )
 
 
-def _register(writer: "Writer", name: str, source: str, model_id: str | None) -> str:
-    """`source` is not models:/ID, which a database registry would look up in the process's default store."""
-    client = writer.client
+def _register(client: Any, parent_id: str, name: str, source: str, model_id: str | None) -> str:
+    """Returns the version. `source` is a location, as a registry would look up models:/ID in the default store."""
     try:
         client.create_registered_model(name)
-    except mlflow.MlflowException as error:
+    except import_mlflow().MlflowException as error:
         if not already_exists(error):
             raise
     # Some registries search by name alone, and MLflow's filters have no escape for a quote.
-    for known in client.search_model_versions(f"run_id = '{writer.parent_id}'" if "'" in name else f"name = '{name}'"):
+    for known in client.search_model_versions(f"run_id = '{parent_id}'" if "'" in name else f"name = '{name}'"):
         if (known.name, known.source) == (name, source):
             return known.version
-    if (registry_uri() or writer.uri) != writer.uri and not writer.uri.startswith("databricks"):
-        model_id = None  # another server would look for it among its own
-    return client.create_model_version(name, source, writer.parent_id, model_id=model_id).version
+    if registry_uri() not in (None, client.tracking_uri) and not client.tracking_uri.startswith("databricks"):
+        model_id = None  # a separate registry does not know this id
+    return client.create_model_version(name, source, parent_id, model_id=model_id).version
 
 
 @contextmanager
@@ -128,8 +137,9 @@ def downloaded(uri: str, tracking_uri: str | None) -> Iterator[Path]:
         raise UserError(f"To find {uri}, set MLFLOW_TRACKING_URI to the tracking_uri in the study's summary.json.")
     registry = registry_uri() or tracking
     for file in filter(None, map(sqlite_file, (tracking, registry))):
-        if not file.is_file():  # which MLflow would make
+        if not file.is_file():  # MLflow would create an empty one
             raise UserError(f"To find {uri}: there is no MLflow store '{file}'. Has its folder been moved?")
+    mlflow = import_mlflow()
     named = {"MLFLOW_TRACKING_URI": tracking} | ({"MLFLOW_REGISTRY_URI": registry} if registry_uri() else {})
     with tempfile.TemporaryDirectory() as scratch:
         try:

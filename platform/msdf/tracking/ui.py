@@ -16,9 +16,16 @@ from msdf.environment import NO_TELEMETRY
 from msdf.errors import UserError
 from msdf.files import read_json
 from msdf.search.folder import StudyFolder
-from msdf.tracking import sqlite
-from msdf.tracking.preflight import check_uri
-from msdf.tracking.store import OWN_STORE, own_uri, sqlite_file, tracking_uri
+from msdf.tracking.store import (
+    OWN_STORE,
+    check_uri,
+    holds_run,
+    is_made,
+    own_uri,
+    prepare_sqlite,
+    sqlite_file,
+    tracking_uri,
+)
 
 _LOG = "ui.log"
 
@@ -51,8 +58,7 @@ def open_ui(folder: StudyFolder, port: int | None, say: Callable[[str], Any]) ->
     if store := sqlite_file(uri):
         if uri != own_uri(folder.out) and not store.exists():
             raise UserError(f"This study's store, '{store}', is gone. Run the study's command again to rebuild it.")
-        sqlite.create(store)
-        sqlite.follow(store)
+        prepare_sqlite(store)
     with suppress(KeyboardInterrupt), _server(uri, port, folder.out) as server:
         while server.poll() is None and not _listens(port):
             time.sleep(0.2)
@@ -63,10 +69,10 @@ def open_ui(folder: StudyFolder, port: int | None, say: Callable[[str], Any]) ->
 
 
 def _store_of(out: Path, recorded: str | None, parent_id: str | None) -> str:
-    """The folder's own store may be recorded at the place from which the folder came."""
+    """The store's URI. A moved folder has recorded its own store at the old place, so look inside it first."""
     uri, own = tracking_uri(recorded, out), out / OWN_STORE
     may_be_own = not recorded or ((store := sqlite_file(uri)) and store.name == OWN_STORE)
-    if may_be_own and sqlite.is_made(own) and (not parent_id or sqlite.holds_run(own, parent_id)):
+    if may_be_own and is_made(own) and (not parent_id or holds_run(own, parent_id)):
         return own_uri(out)
     return uri
 
@@ -78,7 +84,7 @@ def _listens(port: int) -> bool:
 
 @contextmanager
 def _server(uri: str, port: int, out: Path) -> Iterator[psutil.Popen]:
-    # The store goes by the environment, where other users of the machine cannot read it.
+    # The URI may hold a password. Other users can read a command line, but not the environment.
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     with (out / _LOG).open("a") as log:

@@ -10,7 +10,7 @@ import yaml
 
 from msdf.environment import NO_TELEMETRY
 from msdf.errors import UserError
-from msdf.runtime.definition import check_definition
+from msdf.runtime.cluster_check import check_cluster
 
 TOP = Path(__file__).parents[2]
 AWS, KUBERAY = "cluster.yaml", "kuberay.yaml"
@@ -59,7 +59,7 @@ def offline(monkeypatch):
 def check(tmp_path):
     def run(name, changes=None, *arguments):
         (tmp_path / name).write_text(json.dumps(changed(shipped(name), changes or {})))
-        return dict(check_definition(str(tmp_path / name), list(arguments)))
+        return dict(check_cluster(str(tmp_path / name), list(arguments)))
 
     return run
 
@@ -73,7 +73,7 @@ def check(tmp_path):
 )
 def test_shipped_files_pass_and_name_what_to_fill_in(name, cpus, blanks, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    rows = dict(check_definition(str(TOP / name), []))
+    rows = dict(check_cluster(str(TOP / name), []))
     assert rows["trials"] == f"up to 8 at once, each on 1 worker with {cpus} CPUs and 1 GPU"
     assert rows["workers"] == f"gpu: 0 to 8 nodes ({cpus} CPU, 1 GPU), removed after 10 idle minutes"
     assert f"not ready: replace {blanks}" in rows["verdict"]
@@ -83,7 +83,7 @@ def test_shipped_files_pass_and_name_what_to_fill_in(name, cpus, blanks, tmp_pat
 @pytest.mark.parametrize("name", [AWS, KUBERAY])
 def test_a_filled_in_file_is_ready(name, tmp_path):
     (tmp_path / name).write_text(re.sub(r"FILL_IN_\w+", "mine", (TOP / name).read_text()))
-    assert dict(check_definition(str(tmp_path / name), []))["verdict"] == "no fault found (checked offline)"
+    assert dict(check_cluster(str(tmp_path / name), []))["verdict"] == "no fault found (checked offline)"
 
 
 def open_port(**source):
@@ -252,7 +252,7 @@ def test_settings_are_added_to_a_rayjobs_own(check):
 
 def test_a_rayjob_is_found_among_other_objects(tmp_path):
     (tmp_path / "all.yaml").write_text(f"kind: PersistentVolumeClaim\n---\n{(TOP / KUBERAY).read_text()}\n---\n")
-    assert dict(check_definition(str(tmp_path / "all.yaml"), []))["cluster"] == "RayJob 'msdf'"
+    assert dict(check_cluster(str(tmp_path / "all.yaml"), []))["cluster"] == "RayJob 'msdf'"
 
 
 @pytest.mark.parametrize(
@@ -271,7 +271,7 @@ def test_other_files_are_refused(tmp_path, content, message):
     if content is not None:
         (tmp_path / "file.yaml").write_bytes(content)
     with pytest.raises(UserError, match=message):
-        check_definition(str(tmp_path / "file.yaml"), [])
+        check_cluster(str(tmp_path / "file.yaml"), [])
 
 
 def places(part, prefix=""):
