@@ -9,17 +9,16 @@ test sets, and the worst of those is printed. Verdicts get no seed noise, which 
 
 import argparse
 from functools import partial
-from typing import get_args
 
 import numpy as np
 
 from benchmarks.populations import Case, Population, random_case
-from msdf.analysis.comparison import compare
-from msdf.analysis.influence import measure
-from msdf.analysis.intervals import score_interval
-from msdf.config.schema import Metric
+from msdf.analysis.verdicts import compare
+from msdf.tasks.classification import Classification
+from msdf.tasks.influence import measure
 
-METRICS = get_args(Metric)
+TASK = Classification([])  # intervals count the classes in the predictions
+METRICS = tuple(TASK.metrics)
 FAMILIES = ("rare", "many", "few")
 SMS_SPAM = Case(2, 201, 0.995, rare_recall=0.8, rare_rows=6, stratified=True)
 WIDTH_CASES = {
@@ -41,7 +40,7 @@ class Simulation:
 
     def intervals(self, metric: str, samples: int) -> np.ndarray:
         draws = (self.population.draw() for _ in range(samples))
-        return np.array([score_interval(self.population.labels[rows], self.model[rows], metric) for rows in draws]).T
+        return np.array([TASK.interval(self.population.labels[rows], self.model[rows], metric) for rows in draws]).T
 
     def score_held(self, metric: str, samples: int) -> float:
         low, high = self.intervals(metric, samples)

@@ -13,8 +13,9 @@ from itertools import product
 
 import numpy as np
 
-from msdf.analysis.comparison import IMAGINED_ROWS, compare, direction, margin_of_error
-from msdf.analysis.influence import measure, row_variance
+from msdf.analysis.verdicts import IMAGINED_ROWS, compare, direction, margin_of_error
+from msdf.tasks.influence import measure
+from msdf.tasks.intervals import row_variance
 
 ROWS, CLASSES, CONTESTED, RIGHT_ELSEWHERE = 7_600, 4, 0.06, 0.92
 

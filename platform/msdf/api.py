@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msdf.config.request import JobSource, Request, make_request, parse_overrides
-from msdf.config.schema import DataConfig, flatten
-from msdf.config.validation import make_job
+from msdf.config.schema import DataConfig, flatten, make_job
 from msdf.environment import silence_telemetry
 from msdf.errors import UserError
 from msdf.search.ablation_plan import read_plan

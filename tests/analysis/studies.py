@@ -6,6 +6,7 @@ import numpy as np
 
 from msdf.config.schema import Job
 from msdf.search.view import Rows, StudyView, Trial, Variant, prediction_path
+from msdf.tasks.classification import Classification
 from msdf.tasks.metrics import score
 
 LABELS = ["world", "sports", "business", "科技"]
@@ -44,16 +45,18 @@ def curve(scores, epochs=3):
 def empty_view(out, kind, names=LABELS, rows=600, text="row", job=None, **fields):
     labels = np.arange(rows) % len(names)
     splits = {split: Rows([f"{text} {split} {row}" for row in range(rows)], labels) for split in ("validation", "test")}
-    floor = {split: score(labels, predictions(labels, len(names), 2, len(split))) for split in splits}
+    baseline = {split: score(labels, predictions(labels, len(names), 2, len(split))) for split in splits}
     data = {"splits": {"train": 4000, "validation": rows, "test": rows}, "dropped": {"empty text": 2}, "notes": [text]}
-    defaults = {"status": "finished", "trials": [], "winner": None, "rows": splits, "floor": floor, "data": data}
-    return StudyView(out=Path(out), kind=kind, job=Job.model_validate(job or {}), labels=names, **defaults | fields)
+    defaults = {"status": "finished", "trials": [], "winner": None, "rows": splits, "baseline": baseline, "data": data}
+    return StudyView(
+        out=Path(out), kind=kind, job=Job.model_validate(job or {}), task=Classification(names), **defaults | fields
+    )
 
 
 def run(view, number, skill, seed=0, splits=("validation", "test"), params=None, **fields):
     """Add a complete trial to the view."""
     labels, params = view.rows["validation"].labels, params or {}
-    predicted = {split: predictions(labels, len(view.labels), skill, [number, len(split)]) for split in view.rows}
+    predicted = {split: predictions(labels, len(view.task.labels), skill, [number, len(split)]) for split in view.rows}
     for split in splits:
         store(view.out, number, split, predicted[split])
     scores = score(labels, predicted["validation"])
@@ -98,5 +101,5 @@ def search(out, trials=24, **options):
 def with_winner(view, splits=("validation", "test")):
     winner = max((trial for trial in view.trials if trial.validation), key=lambda trial: trial.merit("macro_f1"))
     for split in splits:
-        store(view.out, winner.number, split, predictions(view.rows[split].labels, len(view.labels), 2.6, 1))
+        store(view.out, winner.number, split, predictions(view.rows[split].labels, len(view.task.labels), 2.6, 1))
     return StudyView(**vars(view) | {"winner": winner})

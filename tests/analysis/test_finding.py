@@ -56,15 +56,17 @@ def test_ablations_with_missing_results(tmp_path):
 
 def test_a_search_gives_test_only_for_its_winner(tmp_path):
     view = search(tmp_path, 8)
-    floor = "N points ahead of TF-IDF with logistic regression."
+    baseline = "N points ahead of TF-IDF with logistic regression."
     assert (
         said(replace(view, status="running"))
-        == f"So far, the best of 8 trials scores N% macro F1 on validation, {floor}"
+        == f"So far, the best of 8 trials scores N% macro F1 on validation, {baseline}"
     )
-    assert said(with_winner(view)) == f"The best of 8 trials scores N% macro F1 on test (95% interval N to N), {floor}"
+    assert (
+        said(with_winner(view)) == f"The best of 8 trials scores N% macro F1 on test (95% interval N to N), {baseline}"
+    )
 
 
-def test_a_higher_loss_than_the_floors_is_behind_it(tmp_path):
+def test_a_higher_loss_than_the_baselines_is_behind_it(tmp_path):
     view = empty_view(tmp_path, "train", job={"search": {"metric": "loss"}})
     run(view, 0, 1.0)
     assert said(view) == "The model scores N loss on validation, N behind TF-IDF with logistic regression."

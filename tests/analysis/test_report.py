@@ -59,7 +59,7 @@ def test_a_search_shows_every_part(tmp_path):
         *("Macro F1 (%) over time", "Macro F1 (%) against cost", "Training loss", "Fusion weight", "Gate shift"),
         *("train.lr", "model.arch", "model.dropout", "model.kept_features"),
     }
-    for phrase in ("TF-IDF floor test", "too few for importance", "2 of 2", "most confident mistakes", "1e-4"):
+    for phrase in ("TF-IDF baseline test", "too few for importance", "2 of 2", "most confident mistakes", "1e-4"):
         assert phrase in page
     assert "best of 24 trials" in page
     assert "0.777" not in page  # a rerun is no point of the search
@@ -92,7 +92,7 @@ def test_a_study_without_a_result_still_gets_a_page(tmp_path, kind, state):
     trials = [
         replace(t, state=state, validation=None, curve=[], error="no \udcff memory") for t in view.trials if state
     ]
-    page = report(replace(view, trials=trials, floor={}, data={}, status="stopped"))
+    page = report(replace(view, trials=trials, baseline={}, data={}, status="stopped"))
     assert "There is no result" in page
     assert ("no ? memory" in page) == (state == "failed")
 
@@ -115,8 +115,8 @@ def test_an_ablation_writes_its_tables_on_the_asked_split(tmp_path, split, other
     page, _, *tables = (path.read_text(encoding="utf-8") for path in paths)
     for text in (Page(page), *tables):
         assert f"600 {split} rows" in text
-        assert number("macro_f1", view.floor[split]["macro_f1"]) in text
-        assert number("macro_f1", view.floor[other]["macro_f1"]) not in text
+        assert number("macro_f1", view.baseline[split]["macro_f1"]) in text
+        assert number("macro_f1", view.baseline[other]["macro_f1"]) not in text
 
 
 def test_a_crossed_sweep_shows_the_rare_class_beside_the_macro_figure(tmp_path):

@@ -4,11 +4,9 @@ import io
 import pytest
 from markdown_it import MarkdownIt
 
-from msdf.analysis.ablation_tables import verdict_csv
-from msdf.analysis.table import Table, latex, markdown
+from msdf.analysis.tables import Table, latex, markdown, verdict_csv
 from msdf.analysis.verdicts import judge
-from msdf.analysis.wording import one_line, setting
-from msdf.spreadsheet import as_text
+from msdf.analysis.wording import as_text, one_line, setting
 from tests.analysis.studies import ablation
 
 

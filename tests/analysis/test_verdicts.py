@@ -1,13 +1,12 @@
 import json
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import pytest
 
 from msdf.analysis.verdicts import judge
-from msdf.config.schema import Metric
 from msdf.search.view import StudyView, prediction_path
+from msdf.tasks.classification import Classification
 from tests.analysis.studies import ablation, run, store
 
 SKILLS = {"full": 2.0, "same": 2.0, "weak": 1.0, "strong": 3.2}
@@ -23,7 +22,7 @@ def set_state(view, state, variant, seeds):
             view.trials[index] = replace(trial, state=state, validation=None)
 
 
-@pytest.mark.parametrize("metric", get_args(Metric))
+@pytest.mark.parametrize("metric", tuple(Classification.metrics))
 def test_every_metric_gives_the_right_verdicts(tmp_path, metric):
     variants = judged(ablation(tmp_path, SKILLS, 5, settings={"metric": metric}))
     assert [variant["verdict"] for variant in variants.values()] == ["reference", "unclear", "worse", "better"]
@@ -41,8 +40,8 @@ def test_one_seed_never_gives_a_verdict(tmp_path):
 
 @pytest.mark.parametrize("split", ["validation", "test"])
 def test_only_the_asked_split_is_read(tmp_path, monkeypatch, split):
-    read, stored = set(), StudyView.probabilities
-    monkeypatch.setattr(StudyView, "probabilities", lambda view, trial, at: read.add(at) or stored(view, trial, at))
+    read, stored = set(), StudyView.predictions
+    monkeypatch.setattr(StudyView, "predictions", lambda view, trial, at: read.add(at) or stored(view, trial, at))
     judge(ablation(tmp_path, SKILLS, settings={"split": split}))
     assert read == {split}
 
@@ -106,6 +105,6 @@ def test_the_rare_class_has_its_recall_in_every_variant(tmp_path):
     view = ablation(tmp_path, {"even": 2, "skewed": 2}, 1, changes={"skewed": {"train.rare_class": "科技"}})
     rare = view.rows["validation"].labels == 3
     for trial, variant in zip(view.trials, judge(view), strict=True):
-        recall = np.mean(view.probabilities(trial, "validation").argmax(1)[rare] == 3)
+        recall = np.mean(view.predictions(trial, "validation").argmax(1)[rare] == 3)
         assert variant["scores"]["rare_recall"] == pytest.approx(recall)
     assert "rare_recall" not in judge(ablation(tmp_path, SKILLS, 1))[0]["scores"]

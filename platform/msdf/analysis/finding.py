@@ -1,13 +1,60 @@
-"""A study's result in one sentence, for the top of the report and for the terminal."""
+"""What a study has found so far, and that finding in one sentence for the report and the terminal."""
 
-from msdf.analysis.floor import FLOOR_NAME
-from msdf.analysis.outcome import outcome_of, search_trials
+import math
+from dataclasses import dataclass
+
 from msdf.analysis.verdicts import Judged, study_metric
 from msdf.analysis.wording import count, gap, level, listed, number, one_line, scored, span
-from msdf.search.view import StudyView
-from msdf.tasks.task import find_metric
+from msdf.search.view import StudyView, Trial
+from msdf.tasks.task import Scores, find_metric
 
 MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trial: Trial  # the winner, or the leader until there is one
+    scores: dict[str, Scores]  # validation, and test once the winner has been scored there
+    interval: tuple[float, float] | None  # of the test score
+
+    @property
+    def split(self) -> str:
+        return "test" if "test" in self.scores else "validation"
+
+    @property
+    def number(self) -> int:
+        """The search trial whose settings won, even if the kept model is one of its reruns."""
+        return self.trial.number if self.trial.confirms is None else self.trial.confirms
+
+
+def search_trials(view: StudyView) -> list[Trial]:
+    """The points of the search, without the reruns on fresh seeds."""
+    return [trial for trial in view.trials if trial.confirms is None]
+
+
+def value_of(trial: Trial, metric: str) -> float | None:
+    """A complete trial's validation score. A pruned trial has none that compares with it."""
+    value = (trial.validation or {}).get(metric) if trial.state == "complete" else None
+    return value if value is not None and math.isfinite(value) else None
+
+
+def ranked(trials: list[Trial], metric: str) -> list[Trial]:
+    """The trials that have a score, best first."""
+    return sorted((trial for trial in trials if value_of(trial, metric) is not None), key=lambda t: -t.merit(metric))
+
+
+def outcome_of(view: StudyView) -> Outcome | None:
+    metric = view.job.search.metric
+    trial = view.winner or next(iter(ranked(search_trials(view), metric)), None)
+    if trial is None or trial.validation is None:
+        return None
+    scores = {"validation": trial.validation}
+    predictions = view.predictions(trial, "test") if view.winner and "test" in view.rows else None
+    if predictions is None:
+        return Outcome(trial, scores, None)
+    labels = view.rows["test"].labels
+    scores["test"] = view.task.score(labels, predictions)
+    return Outcome(trial, scores, view.task.interval(labels, predictions, metric))
 
 
 def finding(view: StudyView, variants: list[Judged]) -> str:
@@ -41,13 +88,13 @@ def _of_search(view: StudyView) -> str | None:
     sentence = f"{subject} scores {scored(metric, value)} on {outcome.split}"
     if outcome.interval:
         sentence += f" (95% interval {span(metric, outcome.interval)})"
-    floor = view.floor.get(outcome.split, {}).get(metric)
-    if floor is None:
+    baseline = view.baseline.get(outcome.split, {}).get(metric)
+    if baseline is None:
         return sentence
-    if number(metric, value) == number(metric, floor):
-        return f"{sentence}, level with {FLOOR_NAME}"
-    side = "ahead of" if find_metric(metric).merit(value - floor) > 0 else "behind"
-    return f"{sentence}, {gap(metric, value - floor)} {side} {FLOOR_NAME}"
+    if number(metric, value) == number(metric, baseline):
+        return f"{sentence}, level with {view.task.baseline_name}"
+    side = "ahead of" if find_metric(metric).merit(value - baseline) > 0 else "behind"
+    return f"{sentence}, {gap(metric, value - baseline)} {side} {view.task.baseline_name}"
 
 
 def _of_ablation(view: StudyView, variants: list[Judged]) -> str | None:

@@ -6,18 +6,18 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from msdf.analysis import wording
-from msdf.analysis.ablation_page import ablation_page
-from msdf.analysis.ablation_tables import verdict_csv
-from msdf.analysis.finding import finding
-from msdf.analysis.floor import floor_rows
-from msdf.analysis.outcome import search_trials
-from msdf.analysis.plots.canvas import plot_style
-from msdf.analysis.search_page import search_page
-from msdf.analysis.table import latex, markdown
-from msdf.analysis.verdicts import Judged, judge, study_metric
+from msdf.analysis import plots, tables, wording
+from msdf.analysis.finding import Outcome, finding, outcome_of, ranked, search_trials
+from msdf.analysis.importance import importance, varied_parameters
+from msdf.analysis.plots import BLUE, FAINT, FULL, HALF, ORANGE, PALETTE, Bundle
+from msdf.analysis.verdicts import Judged, judge, rare_classes, study_metric
 from msdf.files import write_text
-from msdf.search.view import StudyView
+from msdf.search.view import StudyView, Trial
+from msdf.tasks.baseline import baseline_rows
+
+MOST_PARAMETER_PLOTS = 12
+MOST_CURVES = 20  # of each kind of trial
+TRIALS_PER_PARAMETER, ENOUGH_TRIALS = 10, 30  # what importance needs to be more than a hint
 
 
 def write_report(view: StudyView, variants: list[Judged] | None = None) -> list[Path]:
@@ -27,12 +27,13 @@ def write_report(view: StudyView, variants: list[Judged] | None = None) -> list[
     """
     variants = judge(view) if variants is None else variants
     is_ablation = view.kind == "ablate"
-    with plot_style():
-        page = ablation_page(view, variants) if is_ablation else search_page(view)
+    with plots.plot_style():
+        page = _ablation_page(view, variants) if is_ablation else _search_page(view)
     texts = {"report.html": _render("ablation.html" if is_ablation else "search.html", _frame(view, variants) | page)}
     if is_ablation:
         table = page["verdicts"]
-        texts |= {"table.csv": verdict_csv(view, variants), "table.md": markdown(table), "table.tex": latex(table)}
+        texts["table.csv"] = tables.verdict_csv(view, variants)
+        texts |= {"table.md": tables.markdown(table), "table.tex": tables.latex(table)}
     for name, text in texts.items():
         write_text(view.out / name, text.encode(errors="replace").decode())  # a path in an error may not be UTF-8
     return [view.out / name for name in texts]
@@ -54,7 +55,7 @@ def _frame(view: StudyView, variants: list[Judged]) -> dict[str, Any]:
         "seconds": sum(trial.seconds for trial in view.trials),
         "failures": sorted(failures.items(), key=lambda failure: -len(failure[1])),
         "train_rows": train_rows,
-        "floor_rows": floor_rows(train_rows, len(view.labels)),
+        "baseline_rows": baseline_rows(train_rows, view.task.outputs),
     }
 
 
@@ -68,3 +69,85 @@ def _render(template: str, context: dict[str, Any]) -> str:
     )
     environment.globals["words"] = wording
     return environment.get_template(template).render(context)
+
+
+def _search_page(view: StudyView) -> dict[str, Any]:
+    outcome = outcome_of(view)
+    page = {
+        "outcome": outcome,
+        "scores": tables.search_score_table(view, outcome),
+        "curves": plots.curve_plots(_bundles(view, outcome), view.job.search.metric),
+    }
+    return page | _search(view, outcome) | _mistakes(view, outcome.trial) if outcome else page
+
+
+def _search(view: StudyView, outcome: Outcome) -> dict[str, Any]:
+    metric, trials = view.job.search.metric, search_trials(view)
+    scored, reruns = ranked(trials, metric), tables.rerun_table(view, outcome)
+    if len(trials) < 2 or not scored:
+        return {"reruns": reruns}
+    best = next((trial for trial in scored if trial.number == outcome.number), scored[0])
+    parameters = varied_parameters(trials, metric)
+    shares = importance(parameters, metric)
+    parameters.sort(key=lambda parameter: -shares.get(parameter.key, 0))
+    overview = plots.progress_plot(trials, best, metric, view.baseline.get("validation", {}).get(metric))
+    return {
+        "reruns": reruns,
+        "overview": [plot for plot in (overview, plots.cost_plot(trials, best, metric)) if plot],
+        "leaders": tables.leader_table(view, outcome, [parameter.key for parameter in parameters]),
+        "importance": shares,
+        "trials_had": len(scored) + sum(trial.state == "pruned" for trial in trials),
+        "trials_needed": max(ENOUGH_TRIALS, TRIALS_PER_PARAMETER * len(parameters)),
+        "parameter_plots": [
+            plots.parameter_plot(parameter, best, metric) for parameter in parameters[:MOST_PARAMETER_PLOTS]
+        ],
+        "parameter_count": len(parameters),
+    }
+
+
+def _bundles(view: StudyView, outcome: Outcome | None) -> list[Bundle]:
+    others = [trial for trial in search_trials(view) if outcome is None or trial is not outcome.trial]
+    unfinished = [trial for trial in others if trial.state != "complete" and trial.curve]
+    complete = ranked(others, view.job.search.metric)
+    bundles = [
+        Bundle("pruned or unfinished", FAINT, unfinished[-MOST_CURVES:], 0.8),
+        Bundle(
+            f"the next {MOST_CURVES} best" if complete[MOST_CURVES:] else "complete", BLUE, complete[:MOST_CURVES], 0.8
+        ),
+    ]
+    if outcome:
+        bundles.append(Bundle(f"trial {outcome.trial.number}", ORANGE, [outcome.trial], 2.2))
+    return [bundle for bundle in bundles if bundle.trials]
+
+
+def _mistakes(view: StudyView, trial: Trial) -> dict[str, Any]:
+    """Always on validation: a user who studied the test rows' mistakes would tune to them next."""
+    predictions = view.predictions(trial, "validation")
+    if predictions is None or "validation" not in view.rows:
+        return {}
+    evaluated = view.task, view.rows["validation"], predictions
+    return {
+        "confusion": tables.confusion_table(*evaluated),
+        "classes": tables.class_table(*evaluated),
+        "mistakes": tables.mistake_table(*evaluated),
+    }
+
+
+def _ablation_page(view: StudyView, variants: list[Judged]) -> dict[str, Any]:
+    metrics = tables.shown_metrics(view, variants)
+    sweeps = [plots.sweep_plot(view, variants, metric, FULL if len(metrics) == 1 else HALF) for metric in metrics]
+    bundles = [
+        Bundle(wording.one_line(variant.name), color, [trial for trial in view.trials if trial.variant == variant.name])
+        for variant, color in zip(view.variants, PALETTE, strict=False)
+    ]
+    return {
+        "forest": plots.forest_plot(variants, metrics[0]),
+        "verdicts": tables.verdict_table(view, variants),
+        "rare_classes": sorted(rare_classes(view)) if "rare_recall" in metrics else [],
+        "sweeps": [plot for plot in sweeps if plot],
+        "scores": tables.ablation_score_table(view, variants) if any(v["scores"] for v in variants) else None,
+        "origins": tables.origin_table(variants),
+        "curves": plots.curve_plots(bundles, metrics[0]),
+        "variants_with_curves": len(bundles),
+        "reference_settings": next((trial.settings for trial in bundles[0].trials), {}) if bundles else {},
+    }

@@ -6,11 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from msdf.config.base import Settings
+from msdf.tasks.task import find_metric
 
 MISSING = "–"
 MINUS = "−"
+BASELINE = "TF-IDF baseline"
 # Controls, lone surrogates, and the marks that would reverse the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+# East Asian editions of Excel also accept the full-width forms.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_HARMLESS = re.compile(r"[+-]|[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def metric_name(metric: str) -> str:
@@ -23,7 +28,7 @@ def metric_heading(metric: str) -> str:
 
 
 def in_percent(metric: str) -> bool:
-    return metric not in ("loss", "auc")
+    return find_metric(metric).percent
 
 
 def scale(metric: str) -> int:
@@ -113,3 +118,8 @@ def one_line(text: str, width: int | None = None, keep_end: bool = False) -> str
 def columns(text: str) -> int:
     """The width of a text, with two columns for a Chinese character."""
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+
+
+def as_text(cell: str) -> str:
+    """A CSV cell, behind an apostrophe if a spreadsheet would run it as a formula. Numbers stay as they are."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell

@@ -1,5 +1,10 @@
-"""Every key of a job. None means that msdf chooses; docs/configuration.md says how."""
+"""Every key of a job, and `make_job`, which types settings or says what is wrong with them.
 
+A value of None means that msdf chooses. `search/trial_job.py` does so, once the data and the encoder are known.
+"""
+
+import difflib
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -9,30 +14,39 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationError,
     field_validator,
     model_validator,
 )
 
 from msdf.config.base import Section, Settings, as_list
 from msdf.errors import UserError
-from msdf.models.heads.options import DEFAULT_ARCH, HeadOptions, ScratchOptions, options_class
+from msdf.models.heads.options import BUILT_IN, DEFAULT_ARCH, HeadOptions, ScratchOptions, options_class
+from msdf.tasks.task import task_class, task_classes
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
-Metric = Literal[
-    "accuracy",
-    "macro_f1",
-    "macro_precision",
-    "macro_recall",
-    "weighted_f1",
-    "weighted_precision",
-    "weighted_recall",
-    "auc",
-    "loss",
-]
+URI_KEYS = ("tracking.uri", "recovery.storage", "resources.address")  # these may hold credentials
+# Other tools' names for our keys, for the hint after an unknown key.
+_ALIASES = {
+    "learning_rate": "lr",
+    "n_trials": "trials",
+    "num_samples": "trials",
+    "num_train_epochs": "epochs",
+    "output": "out",
+    "output_dir": "out",
+    "timeout": "minutes",
+}
+
 Layers = Literal["last", "second_to_last", "sum_all", "sum_last_four", "concat_last_four"]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Columns = Annotated[list[str], BeforeValidator(as_list)]
+
+
+def _check_choice(key: str, value: str | None, choices: Collection[str]) -> None:
+    if value is not None and value not in choices:
+        *others, last = map(repr, choices)
+        raise UserError(f"{key} is {value!r}, but it should be {', '.join(others)}{' or ' * bool(others)}{last}.")
 
 
 class DataConfig(Section):
@@ -45,7 +59,7 @@ class DataConfig(Section):
     label: str | None = None
     group: str | None = None
     split: str | None = None
-    task: Literal["classification"] | None = None
+    task: str | None = None
     header: bool | None = None
     separator: str | None = None
     quoting: Literal["double", "backslash", "none"] | None = None
@@ -120,7 +134,7 @@ class SearchConfig(Section):
     space: str | dict[str, Any] | None = None
     trials: PositiveInt = 20
     minutes: PositiveFloat | None = None
-    metric: Metric = "macro_f1"
+    metric: str = "macro_f1"  # Job puts in the task's own default
     prune: bool = True
     confirm_top: NonNegativeInt = 0
     confirm_seeds: PositiveInt = 3
@@ -130,7 +144,7 @@ class AblationConfig(Section):
     plan: str | dict[str, Any] = "components"
     seeds: PositiveInt = 5
     split: Literal["validation", "test"] = "validation"
-    metric: Metric | None = None
+    metric: str | None = None
     start_from: str | None = None
     same_recipe: bool = False
 
@@ -182,6 +196,17 @@ class Job(Section):
     recovery: RecoveryConfig = Field(default_factory=RecoveryConfig)
     tracking: TrackingConfig = Field(default_factory=TrackingConfig)
 
+    @model_validator(mode="after")
+    def _fit_metrics_to_task(self) -> "Job":
+        _check_choice("data.task", self.data.task, task_classes())
+        task = task_class(self.data.task)
+        if "metric" not in self.search.model_fields_set:
+            # A job is frozen, and this is still its construction.
+            object.__setattr__(self, "search", self.search.model_copy(update={"metric": task.default_metric}))
+        _check_choice("search.metric", self.search.metric, task.metrics)
+        _check_choice("ablation.metric", self.ablation.metric, task.metrics)
+        return self
+
     def settings(self, *sections: str) -> Settings:
         """The job by dotted key: all of it, or only the named sections."""
         return flatten(self.model_dump(mode="json", include=set(sections) or None))
@@ -216,3 +241,70 @@ def nest(settings: Settings) -> dict[str, Any]:
         else:
             nested[section] = value
     return nested
+
+
+def make_job(settings: Settings) -> Job:
+    check_keys(settings, [arch_of(settings)])
+    try:
+        return Job.model_validate(nest(settings))
+    except ValidationError as error:
+        problems = error.errors()
+        place = problems[0]["loc"][:2]
+        key = ".".join(map(str, place))
+        rules = dict.fromkeys(
+            problem["msg"].removeprefix("Input ").removeprefix("Value error, ").partition(", unable to")[0]
+            for problem in problems
+            if problem["loc"][:2] == place
+        )
+        value = settings.get(key)
+        shown = "empty" if value is None else "set" if key in URI_KEYS else repr(value)  # a URI may hold a password
+        raise UserError(f"{key} is {shown}, but it {', or '.join(rules)}.{_hint(key, value)}") from None
+
+
+def _hint(key: str, value: Any) -> str:
+    if isinstance(value, list | dict) and key.startswith(("model.", "train.")):
+        return " To try several values, put the key in search.space."
+    return " For no value, write null." if str(value).lower() == "none" and value else ""
+
+
+def typed_value(key: str, value: Any, arch: str) -> Any:
+    """One key's value, checked and converted as a job would."""
+    return make_job({"model.arch": arch, key: value}).settings()[key]
+
+
+def keys_for(arch: str) -> set[str]:
+    """Every key that a job with this architecture can have."""
+    keys = {f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields}
+    return keys | {"out", "seed"} | {f"model.{key}" for key in options_class(arch).model_fields}
+
+
+def arch_of(settings: Settings) -> str:
+    return str(settings.get("model.arch", DEFAULT_ARCH))
+
+
+def check_keys(keys: Iterable[str], archs: Iterable[str]) -> None:
+    """Refuse a key that none of the architectures has."""
+    archs = list(dict.fromkeys(archs))
+    known = set().union(*map(keys_for, archs))
+    for key in keys:
+        if key in known:
+            continue
+        if key in SECTIONS:
+            example = f"{key}.{next(iter(SECTIONS[key].model_fields))}"
+            other = " A training file is data.train." if key == "train" else ""
+            raise UserError(f"'{key}' is a section, not a key. Set a key inside it, such as {example}.{other}")
+        if owners := [arch for arch in BUILT_IN if key in keys_for(arch)]:
+            raise UserError(f"{key} is an option of {', '.join(owners)}, and model.arch is {' or '.join(archs)}.")
+        meant = " or ".join(f"'{name}'" for name in _nearest_keys(key, known))
+        raise UserError(f"Unknown key '{key}'." + (f" Did you mean {meant}?" if meant else ""))
+
+
+def _nearest_keys(key: str, known: Collection[str]) -> list[str]:
+    """Matches the name in every section, as users often put the right name in the wrong one."""
+    section, _, name = key.lower().replace("-", "_").rpartition(".")
+    by_name: dict[str, list[str]] = {}
+    for each in sorted(known):
+        by_name.setdefault(each.rpartition(".")[2], []).append(each)
+    if names := difflib.get_close_matches(_ALIASES.get(name, name), by_name, n=1, cutoff=0.8 if section else 0.6):
+        return [each for each in by_name[names[0]] if each.startswith(f"{section}.")] or by_name[names[0]]
+    return difflib.get_close_matches(key.lower(), known if section else SECTIONS, n=1)

@@ -10,17 +10,14 @@ from safetensors.numpy import load_file
 
 from msdf.analysis.finding import finding
 from msdf.analysis.verdicts import judge
-from msdf.config.schema import nest
+from msdf.config.schema import make_job, nest
 from msdf.config.secrets import public
-from msdf.config.validation import make_job
 from msdf.files import write_text
 from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
 from msdf.search.view import StudyView, Trial, prediction_path
-from msdf.serving.predictor import Predictor
+from msdf.serving.predictor import Predictor, strings, write_predictions
 from msdf.serving.saved import CARD, Card, read_card, save_model
-from msdf.serving.tables import scores_of, strings, write_predictions
-from msdf.tasks.metrics import per_class
 
 
 def _saved_trial(folder: StudyFolder) -> int | None:
@@ -52,6 +49,7 @@ def save_winner(plan: Plan, folder: StudyFolder, winner: Trial) -> None:
         text_columns=corpus.report.text_columns,
         label_column=corpus.report.label_column,
         label_names=corpus.report.label_names,
+        task=corpus.task.saved(),
     )
     save_model(
         folder.model, card, weights | {key: whole}, view.encoder.tokenizer, plan.head_sources.get(job.model.arch)
@@ -95,7 +93,9 @@ def summarise(view: StudyView, test_chances: np.ndarray | None) -> dict[str, Any
         "trials": {state: states[state] for state in ("complete", "pruned", "failed")},
         "best": view.winner and _best(view, view.winner, test_chances),
         "model_trial": _saved_trial(StudyFolder(view.out)),
-        "floor": {split: scores for split, scores in view.floor.items() if split != "test" or test_chances is not None},
+        "floor": {
+            split: scores for split, scores in view.baseline.items() if split != "test" or test_chances is not None
+        },
         "data": view.data,
         "history": [_line(trial) for trial in view.trials],
     }
@@ -112,10 +112,10 @@ def _best(view: StudyView, winner: Trial, test_chances: np.ndarray | None) -> di
         "test": None,
         "per_class": {},
     }
-    if (chances := view.probabilities(winner, "validation")) is not None:
-        best["per_class"]["validation"] = per_class(view.rows["validation"].labels, chances, view.labels)
+    if (chances := view.predictions(winner, "validation")) is not None:
+        best["per_class"]["validation"] = view.task.per_class(view.rows["validation"].labels, chances)
     if test_chances is not None:
-        test = scores_of(view.rows["test"].labels, test_chances, view.labels, view.job.search.metric)
+        test = view.task.evaluate(view.rows["test"].labels, test_chances, view.job.search.metric)
         best |= {"test": test["scores"], "test_interval": test["interval"]}
         best["per_class"]["test"] = test["per_class"]
     return best

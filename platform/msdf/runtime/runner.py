@@ -12,11 +12,9 @@ from typing import Any, TypeVar
 from optuna.exceptions import StorageInternalError
 from sqlalchemy.exc import OperationalError
 
-from msdf.config.origin import Origin
-from msdf.config.request import portable
-from msdf.config.schema import nest
+from msdf.config.request import Origin, portable
+from msdf.config.schema import make_job, nest
 from msdf.config.secrets import public, redact, remove_leaks
-from msdf.config.validation import make_job
 from msdf.data.loading import save_table
 from msdf.errors import StudyFailed, UserError, first_line
 from msdf.files import write_json

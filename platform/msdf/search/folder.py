@@ -14,8 +14,7 @@ import numpy as np
 
 from msdf.config.base import Settings
 from msdf.config.documents import to_yaml
-from msdf.config.origin import Origin
-from msdf.config.paths import SPLITS, portable
+from msdf.config.request import SPLITS, Origin, portable
 from msdf.config.schema import nest
 from msdf.errors import UserError
 from msdf.files import is_partial, replacing, write_json, write_text
@@ -39,7 +38,7 @@ class StudyFolder:
         self.record = out / "study.db"
         self.summary = out / "summary.json"
         self.rows = out / "rows.parquet"
-        self.floor = out / "floor.json"
+        self.baseline = out / "floor.json"
         self.model = out / "model"
         self.log = out / "ray.log"
 

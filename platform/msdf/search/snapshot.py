@@ -2,6 +2,7 @@
 
 from typing import cast
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -11,6 +12,7 @@ from msdf.data.corpus import Corpus
 from msdf.files import read_json, replacing
 from msdf.search.folder import StudyFolder
 from msdf.search.view import Rows, Status, StudyView, Trial, Variant, best_of, in_plan
+from msdf.tasks.task import load_task
 
 _SHOWN_CHARACTERS = 500
 
@@ -22,7 +24,7 @@ def save_rows(folder: StudyFolder, corpus: Corpus) -> None:
             {
                 "split": [name] * len(split),
                 "text": pc.utf8_slice_codeunits(split.texts, 0, _SHOWN_CHARACTERS),
-                "label": split.labels,
+                "label": split.labels.tolist(),  # a task may have several numbers for a row
             }
         )
         for name, split in corpus.splits.items()
@@ -35,7 +37,11 @@ def save_rows(folder: StudyFolder, corpus: Corpus) -> None:
 def _rows(folder: StudyFolder) -> dict[str, Rows]:
     table = pq.ParquetFile(folder.rows).read()
     parts = {name: table.filter(pc.equal(table["split"], name)) for name in ("validation", "test")}
-    return {name: Rows(part["text"].to_pylist(), part["label"].to_numpy()) for name, part in parts.items() if len(part)}
+    return {
+        name: Rows(part["text"].to_pylist(), np.array(part["label"].to_pylist()))
+        for name, part in parts.items()
+        if len(part)
+    }
 
 
 def snapshot(folder: StudyFolder, trials: list[Trial], status: str | None = None) -> StudyView:
@@ -50,12 +56,12 @@ def snapshot(folder: StudyFolder, trials: list[Trial], status: str | None = None
         kind=header["kind"],
         status=cast(Status, status or header["status"]),
         job=job,
-        labels=header["labels"],
+        task=load_task(header["labels"], header.get("task")),
         data=header["data"],
         trials=in_plan(trials, {key: variants[name] for key, name in header["runs"].items()}) if variants else trials,
         winner=named or best_of((trial for trial in trials if trial.confirms is None), job.search.metric),
         rows=_rows(folder),
-        floor=read_json(folder.floor) if folder.floor.exists() else {},
+        baseline=read_json(folder.baseline) if folder.baseline.exists() else {},
         variants=list(variants.values()),
         swept=header["swept"],
     )

@@ -13,7 +13,7 @@ import numpy as np
 from msdf.config.base import Settings
 from msdf.config.schema import Job
 from msdf.errors import UserError
-from msdf.tasks.task import Scores, find_metric
+from msdf.tasks.task import Scores, Task, find_metric
 
 Kind = Literal["train", "tune", "ablate"]
 Status = Literal["running", "finished", "stopped", "failed"]
@@ -71,16 +71,16 @@ class StudyView:
     kind: Kind
     status: Status
     job: Job
-    labels: list[str]
+    task: Task
     data: dict[str, Any]  # DataReport's fields
     trials: list[Trial]  # of an ablation: only those that its present plan asks for
     winner: Trial | None
     rows: dict[str, Rows]  # validation, and test if it has labels
-    floor: dict[str, Scores]  # TF-IDF with logistic regression, by split; empty until it is known
+    baseline: dict[str, Scores]  # by split; empty until it is known
     variants: list[Variant] = field(default_factory=list)  # the first is the reference
     swept: list[str] = field(default_factory=list)  # the one or two keys of a sweep
 
-    def probabilities(self, trial: Trial, split: str) -> np.ndarray | None:
+    def predictions(self, trial: Trial, split: str) -> np.ndarray | None:
         """Stored predictions, a row for each of `rows[split]`.
 
         Every complete trial of an ablation has both splits. In a search only the winner is sure to have

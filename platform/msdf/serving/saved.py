@@ -31,6 +31,7 @@ class Card:
     text_columns: list[str]
     label_column: str
     label_names: dict[str, str]  # from the labels in the training file to `labels`
+    task: dict[str, Any] = field(default_factory=dict)  # from Task.saved
     checksums: dict[str, str] = field(default_factory=dict)  # SHA-256, by file
     format: int = FORMAT
 

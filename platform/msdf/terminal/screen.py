@@ -153,7 +153,7 @@ def _trial_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _scores(scores: dict[str, float], metric: str) -> str:
-    return ", ".join(f"{name} {scores[name]:.4f}" for name in ["accuracy"] * (metric != "accuracy") + [metric])
+    return ", ".join(f"{name} {scores[name]:.4f}" for name in dict.fromkeys(["accuracy", metric]) if name in scores)
 
 
 def _verdict_row(variant: dict[str, Any]) -> list[str]:

@@ -20,9 +20,9 @@ from urllib.parse import unquote
 
 import msdf
 from msdf.config.base import Settings
-from msdf.config.paths import lasting_directory
 from msdf.config.schema import ModelConfig
 from msdf.config.secrets import public, public_uri, redact
+from msdf.environment import lasting_directory
 from msdf.errors import UserError, first_line
 from msdf.files import read_json
 from msdf.search.folder import StudyFolder

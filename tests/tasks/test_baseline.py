@@ -4,9 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from msdf.analysis import floor
 from msdf.data.corpus import Corpus, DataReport, Split
+from msdf.tasks import baseline
 from msdf.tasks.baseline import score_baseline
+from msdf.tasks.classification import Classification
 
 
 def split(texts, labels):
@@ -14,7 +15,9 @@ def split(texts, labels):
 
 
 def corpus(train, validation, test=None, classes=2):
-    return Corpus(list(map(str, range(classes))), train, validation, test, DataReport(0, {}, {}, {}, [], ""), "")
+    return Corpus(
+        Classification(list(map(str, range(classes)))), train, validation, test, DataReport(0, {}, {}, {}, [], ""), ""
+    )
 
 
 @pytest.mark.parametrize(
@@ -50,7 +53,7 @@ def test_tiny_data_and_labels_missing_from_train_give_finite_scores(train):
 
 
 def test_huge_data_is_sampled_from_end_to_end(monkeypatch):
-    monkeypatch.setattr(floor, "MAX_ROWS", 20)
+    monkeypatch.setattr(baseline, "MAX_ROWS", 20)
     sorted_by_class = split(["good"] * 100 + ["bad"] * 100, [0] * 100 + [1] * 100)
-    assert floor.floor_rows(200, 2) == 20
+    assert baseline.baseline_rows(200, 2) == 20
     assert score_baseline(corpus(sorted_by_class, split(["good", "bad"], [0, 1])))["validation"]["accuracy"] == 1

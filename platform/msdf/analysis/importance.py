@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from msdf.analysis.outcome import value_of
+from msdf.analysis.finding import value_of
 from msdf.analysis.wording import setting
 from msdf.search.view import Trial
 

@@ -1,14 +1,13 @@
-from typing import get_args
-
 import numpy as np
 import pytest
 
-from msdf.analysis.influence import measure, row_variance
-from msdf.config.schema import Metric
+from msdf.tasks.classification import Classification
+from msdf.tasks.influence import measure
+from msdf.tasks.intervals import row_variance
 from msdf.tasks.metrics import score
 from tests.analysis.studies import predictions
 
-METRICS = get_args(Metric)
+METRICS = tuple(Classification.metrics)
 
 
 @pytest.fixture(scope="module")

@@ -4,10 +4,13 @@ from scipy.stats import binom
 
 from benchmarks.intervals import METRICS, SMS_SPAM, Simulation
 from benchmarks.populations import Case
-from msdf.analysis.influence import measure, row_variance
-from msdf.analysis.intervals import score_interval
+from msdf.tasks.classification import Classification
+from msdf.tasks.influence import measure
+from msdf.tasks.intervals import row_variance
 from msdf.tasks.metrics import score
 from tests.analysis.studies import predictions
+
+score_interval = Classification([]).interval  # which counts the classes in the predictions
 
 HARD_CASES = {
     "six rare rows": SMS_SPAM,

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from msdf.analysis.parameters import importance, varied_parameters
-from msdf.analysis.plots.search import pareto_front, running_seconds
+from msdf.analysis.importance import importance, varied_parameters
+from msdf.analysis.plots import pareto_front, running_seconds
 from msdf.search.view import Trial
 
 
