@@ -15,8 +15,8 @@ from benchmarks.work import useful_work
 from msdf.config.request import make_request, parse_overrides
 from msdf.models import kernels
 from msdf.search.plan import make_plan
-from msdf.search.resolve import resolve
 from msdf.search.searcher import Single
+from msdf.search.trial_job import trial_job
 from msdf.training.allocator import keep_freed_memory
 from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
@@ -45,7 +45,7 @@ def main() -> None:
     batches = list(rows[: size * (arguments.steps + WARM_UP)].reshape(-1, size))
     learners = {
         packed: Learner(
-            resolve(plan.request.given | {"train.packed": packed}, plan.tokenized),
+            trial_job(plan.request.job_with({"train.packed": packed}), plan.tokenized),
             inputs,
             DistributedContext(torch.device("cpu")),
         )

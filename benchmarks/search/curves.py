@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.search import task
 from msdf.protocol import Order
-from msdf.search.resolve import resolve
+from msdf.search.trial_job import trial_job
 from msdf.training.distributed import DistributedContext
 from msdf.training.trial import TrialRun
 
@@ -50,7 +50,7 @@ def main() -> None:
     done = {json.loads(line)["index"] for line in arguments.curves.read_text().splitlines()}
     for index, params in list(enumerate(task.configurations(plan, arguments.count)))[part::parts]:
         if index not in done:
-            job, recorder = resolve(plan.request.given | params, plan.tokenized), Recorder()
+            job, recorder = trial_job(plan.request.job_with(params), plan.tokenized), Recorder()
             TrialRun(Order(index, job, PERCENTS), inputs, DistributedContext(torch.device("cpu")), recorder).run()
             line = {"index": index, "params": params, "percents": [*PERCENTS, 100], "scores": recorder.scores}
             with arguments.curves.open("a") as file:

@@ -11,9 +11,9 @@ import optuna
 from msdf.config.request import make_request, parse_overrides
 from msdf.data.loading import load_corpus
 from msdf.search.dimensions import read_space
-from msdf.search.distributions import suggest
 from msdf.search.plan import Plan, make_plan
 from msdf.search.search import Search
+from msdf.search.space import suggest
 
 EPOCHS, TRIALS, LISTED = 3, 24, 16
 TINY = "google/bert_uncased_L-2_H-128_A-2"

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 NO_TELEMETRY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -31,3 +32,9 @@ def variables(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+def lasting_directory() -> Path:
+    """Where a relative `out` goes. A Ray job's working directory is deleted with the job."""
+    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "runtime_resources" in Path.cwd().parts
+    return Path(os.environ.get("MSDF_HOME", Path.home() / "msdf")) if in_job else Path()

@@ -16,8 +16,7 @@ from tokenizers.models import WordLevel
 from torch import Tensor
 
 from msdf.config import plugins
-from msdf.config.schema import ModelConfig, flatten
-from msdf.config.validation import make_job
+from msdf.config.schema import ModelConfig, flatten, make_job
 from msdf.errors import first_line
 from msdf.models.classifier import Classifier
 from msdf.models.heads.base import Head, head_class

@@ -1,7 +1,7 @@
 import re
 
 from msdf.config.documents import JOBS, PLANS, SHIPPED, SPACES, shipped_names
-from msdf.config.validation import keys_for, make_job, typed
+from msdf.config.schema import keys_for, make_job, typed_value
 from msdf.models.heads.options import BUILT_IN
 
 DOCS = SHIPPED / "docs"
@@ -21,7 +21,7 @@ def test_documented_defaults_are_the_schema_s():
         arch = next(arch for arch in BUILT_IN if key in keys_for(arch))
         default = make_job({"model.arch": arch}).settings()[key]
         literal = re.fullmatch("`([^`]+)`", written)
-        assert (literal and typed(key, literal[1], arch)) == default, key
+        assert (literal and typed_value(key, literal[1], arch)) == default, key
 
 
 def test_every_shipped_document_is_documented():

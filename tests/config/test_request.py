@@ -4,8 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from msdf.config.paths import portable
-from msdf.config.request import make_request, parse_overrides
+from msdf.config.request import make_request, parse_overrides, portable
 from msdf.errors import UserError
 
 JOB = """\

@@ -5,8 +5,8 @@ from urllib.parse import quote, quote_plus
 import pytest
 import requests
 
-from msdf.config.secrets import URI_KEYS, public, redact
-from msdf.config.validation import make_job
+from msdf.config.schema import URI_KEYS, make_job
+from msdf.config.secrets import public, redact
 from msdf.errors import UserError
 
 

@@ -101,7 +101,6 @@ def test_a_mistyped_file_never_goes_to_the_hub(typed, write, tmp_path, monkeypat
 def test_reading_a_file_imports_nothing_heavy(write):
     script = (
         "import sys; from tests.data.samples import load, streamed; load(sys.argv[1]); streamed(sys.argv[1]);"
-        "import msdf.data.coverage;"
         "assert not {'torch', 'ray', 'mlflow', 'datasets', 'sklearn', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, write(ROWS)], check=True, cwd=__file__.rsplit("tests", 1)[0])

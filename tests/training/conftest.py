@@ -2,8 +2,8 @@ import pytest
 
 from msdf.config.request import make_request, parse_overrides
 from msdf.search.plan import make_plan
-from msdf.search.resolve import resolve
 from msdf.search.searcher import Single
+from msdf.search.trial_job import trial_job
 
 
 @pytest.fixture(scope="session")
@@ -11,4 +11,4 @@ def prepared(quick):
     """From settings to a resolved job, and the inputs that go with it."""
     plan = make_plan(make_request(None, parse_overrides(quick)), Single)
     inputs = plan.tokenized.of(plan.job.model).inputs()
-    return lambda settings=None: (resolve(plan.request.given | (settings or {}), plan.tokenized), inputs)
+    return lambda settings=None: (trial_job(plan.request.job_with(settings or {}), plan.tokenized), inputs)

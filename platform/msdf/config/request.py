@@ -1,34 +1,79 @@
-"""A job file and its overrides, merged and checked, remembering which value came from where."""
+"""What the user asked for: a job file and its overrides, merged into one typed `Job`.
+
+Settings flow one way. `make_request` reads them, `Request.job_with` adds a trial's changes, and
+`search.trial_job` fills in what depends on the data and the encoder.
+"""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from msdf.config.base import Settings
 from msdf.config.documents import JOBS, locate, parse_yaml, read_mapping
-from msdf.config.origin import Origin
-from msdf.config.paths import DATA_FILES, SPLITS, anchored, in_folder, portable
-from msdf.config.schema import Job, flatten
-from msdf.config.validation import applicable, arch_of, check_keys, make_job
+from msdf.config.schema import Job, arch_of, check_keys, flatten, keys_for, make_job
 from msdf.errors import UserError
 from msdf.models.heads.options import BUILT_IN
 
-__all__ = ["IN_MEMORY", "JobSource", "Request", "make_request", "parse_overrides", "portable"]
+# Version 0.1.0 lacked these keys. These values read data as it did.
+_FIRST_READING = {"data.same_text": "exact", "data.task": "classification", "data.split": "none"}
+FILES_OF = "the files of "
+
 
 IN_MEMORY = "(in memory)"
 _JOB_SUFFIXES = (".yaml", ".yml", ".json")
 
 JobSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
+SPLITS = ("train", "validation", "test")
+_DATA_FILES = (*(f"data.{split}" for split in SPLITS), "data.label_names")
+# These keys also take names, such as `msdf` or `owner/model`. A value is a path only if it passes its test.
+_OTHER_FILES = {
+    "data.folder": os.path.isdir,
+    "model.encoder": os.path.isdir,
+    "model.arch": os.path.isfile,
+    "search.space": os.path.isfile,
+    "ablation.plan": os.path.isfile,
+    "ablation.start_from": os.path.isdir,
+}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a stored study began with. It keeps these even if the hub or a later msdf would now choose otherwise.
+
+    `Origin()` is that of a new study.
+    """
+
+    defaults: Settings = field(default_factory=dict)
+    commits: dict[str, str] = field(default_factory=dict)  # by encoder; 0.1.0 recorded the last part of its name
+    # The seeds that an ablation skips, because its `start_from` study used them. An empty list marks an ablation
+    # begun by 0.1.0, which reused the search's seed and gave the search's settings to every encoder.
+    spent_seeds: list[int] | None = None
+
+    @classmethod
+    def of(cls, header: dict[str, Any]) -> "Origin":
+        job, identity = header["job"], header["identity"]
+        by_name = {key.removeprefix(FILES_OF): value for key, value in identity.items() if key.startswith(FILES_OF)}
+        return cls(
+            header.get("defaults", _FIRST_READING),
+            header.get("commits", by_name),
+            header.get("spent_seeds", [] if header["kind"] == "ablate" and job["ablation"]["start_from"] else None),
+        )
+
+    def commit_of(self, source: str) -> str | None:
+        return self.commits.get(source) or self.commits.get(Path(source).name)
+
 
 @dataclass(frozen=True)
 class Request:
-    written: Settings  # in the job file: a searched key's value is the first trial's
-    pinned: Settings  # on the command line: never searched
+    """Keeps the job file's values apart from the overrides, as searches and ablations treat them differently."""
+
+    written: Settings  # from the job file: for a searched key, the first trial's value
+    pinned: Settings  # from the command line: never searched
     tables: dict[str, Any]  # DataFrames and Datasets, by split
-    job: Job
     home: Path  # the job file's folder
     origin: Origin = field(default_factory=Origin)
 
@@ -36,18 +81,33 @@ class Request:
     def given(self) -> Settings:
         return self.origin.defaults | self.written | self.pinned
 
+    @cached_property
+    def job(self) -> Job:
+        return self.job_with({})
+
+    def job_with(self, changes: Settings) -> Job:
+        """The job with a trial's changes. Options that belong to another architecture are left out."""
+        settings = self.given | changes
+        known = keys_for(arch_of(settings))
+        return make_job({key: value for key, value in settings.items() if key in known})
+
+    def without(self, keys: Collection[str]) -> "Request":
+        """The request as if the user had not set these keys."""
+        written = {key: value for key, value in self.written.items() if key not in keys}
+        pinned = {key: value for key, value in self.pinned.items() if key not in keys}
+        return replace(self, written=written, pinned=pinned)
+
     def continuing(self, origin: Origin) -> "Request":
-        request = replace(self, origin=origin)
-        return replace(request, job=make_job(applicable(request.given)))
+        return replace(self, origin=origin)
 
     def check_options(self, archs: Iterable[str]) -> None:
         """Refuse an option that none of the study's architectures has, or a value that one of them cannot take."""
         archs = list(archs)
         check_keys(self.pinned, archs)
-        # Another architecture on the command line leaves the job file's own options behind.
+        # A job file may keep the options of its own architecture when the command line names another.
         check_keys(self.written, [arch_of(self.written), *archs])
         for arch in archs:
-            make_job(applicable(self.given | {"model.arch": arch}))
+            self.job_with({"model.arch": arch})
 
 
 def parse_overrides(arguments: Iterable[str]) -> Settings:
@@ -78,7 +138,7 @@ def make_request(job: JobSource, overrides: Settings) -> Request:
         job = "demo"
     written, home = _read_job(job)
     written, pinned = anchored(_plain(written), home), anchored(_plain(overrides), Path())
-    # Which architectures the study has is known only once its space or plan is read.
+    # Accept any architecture's options for now. `check_options` is stricter, once the space or plan is read.
     check_keys(written | pinned, [arch_of(written), arch_of(written | pinned), *BUILT_IN])
 
     tables = {}
@@ -87,10 +147,10 @@ def make_request(job: JobSource, overrides: Settings) -> Request:
         if not isinstance(value, str | list | None):
             tables[split], pinned[f"data.{split}"] = value, IN_MEMORY
     written, pinned = _with_data_found(written, pinned, home)
-    checked = make_job(applicable(written | pinned))
-    if checked.data.train is None:
+    request = Request(written, pinned, tables, home)
+    if request.job.data.train is None:
         raise UserError("There is no training data. Set data.train to a labelled file, such as data.train=reviews.csv.")
-    return Request(written, pinned, tables, checked, home)
+    return request
 
 
 def _read_job(job: JobSource) -> tuple[Settings, Path]:
@@ -105,14 +165,14 @@ def _read_job(job: JobSource) -> tuple[Settings, Path]:
 
 
 def _with_data_found(written: Settings, pinned: Settings, home: Path) -> tuple[Settings, Settings]:
-    pinned = anchored(pinned, Path(), DATA_FILES)
+    pinned = anchored(pinned, Path(), _DATA_FILES)
     folder = (written | pinned).get("data.folder")
     if folder is not None and os.path.isdir(str(folder)):
-        elsewhere = {key: value for key, value in pinned.items() if key in DATA_FILES and os.path.exists(str(value))}
-        return in_folder(written, Path(folder).absolute()), in_folder(pinned, Path(folder).absolute()) | elsewhere
+        elsewhere = {key: value for key, value in pinned.items() if key in _DATA_FILES and os.path.exists(str(value))}
+        return _in_folder(written, Path(folder).absolute()), _in_folder(pinned, Path(folder).absolute()) | elsewhere
     if folder is not None and ("data.folder" in pinned or "data.train" not in pinned):
         raise UserError(f"data.folder: there is no folder '{folder}'. Set data.folder to where the data files are.")
-    return anchored(written, home, DATA_FILES), pinned
+    return anchored(written, home, _DATA_FILES), pinned
 
 
 def _plain(value: Any) -> Any:
@@ -124,3 +184,28 @@ def _plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if type(value).__module__ == "numpy" else value
+
+
+def anchored(settings: Settings, home: Path, keys: Iterable[str] = _OTHER_FILES) -> Settings:
+    """Points each path into `home` if it exists there. Other paths stay relative to the working directory."""
+    result = dict(settings)
+    for key in keys:
+        if isinstance(value := settings.get(key), str):
+            value = os.path.expanduser(value)
+            path, colon, name = value.rpartition(":") if key == "model.arch" else (value, "", "")
+            found = path and _OTHER_FILES.get(key, os.path.exists)(home / path)
+            result[key] = f"{home / path}{colon}{name}" if found else value
+    return result
+
+
+def _in_folder(settings: Settings, folder: Path) -> Settings:
+    """Points data files into the folder. A name with no suffix that is not found there may be a split or a hub id."""
+    return {
+        key: str(folder / value) if key in _DATA_FILES and isinstance(value, str) and Path(value).suffix else value
+        for key, value in anchored(settings, folder.absolute(), _DATA_FILES).items()
+    }
+
+
+def portable(settings: Settings) -> Settings:
+    """The same settings with absolute paths, so that they hold from any working directory."""
+    return anchored(settings, Path.cwd(), [*_DATA_FILES, *_OTHER_FILES])

@@ -9,10 +9,9 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from msdf.config.base import Settings
-from msdf.config.schema import flatten, nest
+from msdf.config.schema import URI_KEYS, flatten, nest
 from msdf.files import read_json, write_json, write_text
 
-URI_KEYS = ("tracking.uri", "recovery.storage", "resources.address")
 _URI_VARIABLES = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "RAY_ADDRESS")
 _SECRET_VARIABLES = ("MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from pyarrow import ArrowException, fs
 
 from msdf.config.secrets import public_uri, redact
+from msdf.environment import lasting_directory
 from msdf.errors import UserError, first_line
 from msdf.files import PARTIAL_PREFIX, replacing
 from msdf.search.folder import StudyFolder, read_header, trial_of
-from msdf.search.plan import lasting_directory
 from msdf.search.storage import read_trials
 from msdf.serving import saved
 

@@ -4,13 +4,12 @@ import itertools
 from typing import Any
 
 from msdf.config.request import Request
-from msdf.config.validation import applicable, make_job
 from msdf.errors import UserError, within
 from msdf.search.ablation_plan import read_plan
-from msdf.search.materials import TokenizedData
-from msdf.search.resolve import resolve
 from msdf.search.searcher import Searcher, trial_settings
 from msdf.search.storage import Storage
+from msdf.search.tokenized import TokenizedData
+from msdf.search.trial_job import trial_job
 from msdf.search.view import Trial, Variant, in_plan, placeless, refuse_namesakes, run_key
 
 
@@ -28,7 +27,7 @@ class Ablation(Searcher):
         jobs = {}
         for name, planned in plan.variants.items():
             with within(f"ablation.plan, variant '{name}'"):
-                jobs[name] = resolve(planned.settings, tokenized)
+                jobs[name] = trial_job(planned.job, tokenized)
             typed = jobs[name].settings()
             self.variants.append(Variant(name, {key: typed[key] for key in planned.changed}, planned.origin))
         self.first = next(iter(jobs.values()))
@@ -58,9 +57,9 @@ class Ablation(Searcher):
     def identity(self) -> dict[str, Any]:
         """The job's own settings: the plan may grow or change, as runs are matched to it by their settings."""
         base = self.plan.base
-        if make_job(applicable(base)).model.source not in self.tokenized.encoders:  # and is not worth fetching
+        if self.request.job_with(base).model.source not in self.tokenized.encoders:  # and is not worth fetching
             base = base | {"model.encoder": self.first.model.encoder, "model.revision": self.first.model.revision}
-        return placeless(trial_settings(resolve(base, self.tokenized)))
+        return placeless(trial_settings(trial_job(self.request.job_with(base), self.tokenized)))
 
     def outline(self) -> dict[str, Any]:
         config = self.request.job.ablation

@@ -8,10 +8,9 @@ from typing import Any
 
 from msdf.config.base import Settings
 from msdf.config.documents import PLANS, mapping_of
-from msdf.config.paths import anchored, lasting_directory
-from msdf.config.request import Request
-from msdf.config.schema import flatten
-from msdf.config.validation import applicable, arch_of, check_keys, keys_for, make_job
+from msdf.config.request import Request, anchored
+from msdf.config.schema import Job, arch_of, check_keys, flatten, keys_for
+from msdf.environment import lasting_directory
 from msdf.errors import UserError, within
 from msdf.files import read_json
 from msdf.models.heads.options import RECIPE_KEYS, ScratchOptions, options_class
@@ -24,13 +23,13 @@ _SIZED_KEYS = ("model.layers", "train.frozen_layers", "train.layer_decay", "trai
 @dataclass(frozen=True)
 class PlannedVariant:
     changed: list[str]  # the keys that the variant itself sets
-    settings: Settings
+    job: Job
     origin: str  # a phrase on how its other settings were chosen
 
 
 @dataclass(frozen=True)
 class AblationPlan:
-    base: Settings  # the job's own settings, which no plan changes
+    base: Settings  # changes to the request that hold whatever the plan: those from ablation.start_from
     variants: dict[str, PlannedVariant]  # the first is the reference
     swept: list[str]
     spent_seeds: list[int] | None  # see Origin
@@ -56,8 +55,8 @@ def read_plan(request: Request) -> AblationPlan:
     for name, changed in changes.items():
         with within(f"ablation.plan, variant '{name}'"):
             variants[name] = sources.variant(changed)
-    request.check_options(arch_of(variant.settings) for variant in variants.values())
-    base = request.written | sources.found_for(request.pinned) | request.pinned
+    request.check_options(variant.job.model.arch for variant in variants.values())
+    base = sources.found_for(request.pinned) | request.pinned
     return AblationPlan(base, variants, list(sweep), spent_seeds)
 
 
@@ -78,7 +77,7 @@ def _starting_point(out: str | None) -> tuple[Settings, list[int] | None]:
     """A finished study's best settings, and the seeds that had a part in choosing them."""
     if out is None:
         return {}, None
-    from msdf.search.folder import StudyFolder  # with NumPy, which a mistyped key need not wait for
+    from msdf.search.folder import StudyFolder  # imported late, as it loads NumPy
 
     folder = StudyFolder(lasting_directory() / out)
     with within("ablation.start_from"):
@@ -91,10 +90,10 @@ def _starting_point(out: str | None) -> tuple[Settings, list[int] | None]:
 
 
 class _Sources:
-    """What a variant's settings come from, each over the last: the job file, a search, `common`, the command line.
+    """Builds each variant's job. Later sources win: the job file, a search's best, `common`, the command line.
 
-    Rates and options that were chosen for one architecture, or searched for one encoder, would make a straw man of
-    another, and stay behind.
+    Rates and options that were chosen for one architecture or encoder are not passed on to another, because they
+    would handicap it in the comparison.
     """
 
     def __init__(self, request: Request, found: Settings, common: Settings, reference: Settings) -> None:
@@ -117,12 +116,11 @@ class _Sources:
         )
         if changes.get("model.encoder", encoder := settings.get("model.encoder")) != encoder:
             settings.pop("model.revision", None)
-        settings = applicable(settings | changes)
-        make_job(settings)
-        return PlannedVariant(list(changes), settings, self._origin(arch, self.base | changes))
+        job = request.without(request.given.keys() - settings.keys()).job_with(settings | changes)
+        return PlannedVariant(list(changes), job, self._origin(arch, self.base | changes))
 
     def found_for(self, settings: Settings) -> Settings:
-        """The search's settings, as far as they suit the encoder that these name."""
+        """The search's best settings, less those that do not suit the encoder named in `settings`."""
         if self._has_searched_encoder(settings):
             return self.found
         sized = {*_SIZED_KEYS, *options_class(arch_of(self.found)).width_divisors}
@@ -133,13 +131,14 @@ class _Sources:
         if not self.found or self.request.origin.spent_seeds == []:
             return True
         searched, named = (Path(each["model.encoder"]) for each in (self.found, self.found | settings))
-        # By its name, a folder is still known after it has moved.
+        # Compare by name if a folder is missing, as it may have moved.
         return searched.samefile(named) if searched.is_dir() and named.is_dir() else searched.name == named.name
 
     def _shares_recipe(self, arch: str) -> bool:
         return self.request.job.ablation.same_recipe and not issubclass(options_class(arch), ScratchOptions)
 
     def _passed_on(self, settings: Settings, chosen_for: Collection[str], arch: str) -> Settings:
+        """Of settings that were chosen for other architectures, those that `arch` takes over."""
         if arch in chosen_for:
             return settings
         options = {f"model.{name}" for name in options_class(arch).model_fields}

@@ -9,9 +9,8 @@ from typing import Any
 from safetensors.numpy import save
 
 from msdf.config.base import Settings
-from msdf.config.schema import Job
+from msdf.config.schema import Job, make_job
 from msdf.config.secrets import redact
-from msdf.config.validation import make_job
 from msdf.files import replacing
 from msdf.protocol import Message, Order
 from msdf.search.checkpoints import Checkpoints

@@ -8,10 +8,8 @@ from pydantic import BeforeValidator, Field, PositiveFloat, ValidationError, mod
 
 from msdf.config.base import Section, as_list
 from msdf.config.documents import SPACES, mapping_of
-from msdf.config.paths import anchored
-from msdf.config.request import Request
-from msdf.config.schema import SECTIONS, flatten
-from msdf.config.validation import check_keys, keys_for, typed
+from msdf.config.request import Request, anchored
+from msdf.config.schema import SECTIONS, check_keys, flatten, keys_for, typed_value
 from msdf.errors import UserError, within
 from msdf.models.heads.options import RECIPE_KEYS, options_class
 
@@ -21,7 +19,7 @@ STRUCTURAL = ("model.arch", "model.encoder", "model.revision")
 
 @dataclass(frozen=True)
 class Dimension:
-    """One of choices, coverage, or low and high, with its values typed."""
+    """How one key is searched: by `choices`, by `coverage`, or between `low` and `high`."""
 
     when: dict[str, list[Any]]
     choices: list[Any] | None
@@ -107,7 +105,7 @@ def _checked(key: str, dimension: Dimension, archs: list[str], order: list[str])
         return next(arch for arch in archs if name in keys_for(arch))
 
     def values(name: str, written: list[Any]) -> list[Any]:
-        return [typed(name, value, owner(name)) for value in written]
+        return [typed_value(name, value, owner(name)) for value in written]
 
     check_varies(key)
     if later := [name for name in dimension.when if name in order[order.index(key) :]]:

@@ -11,17 +11,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from msdf.config.origin import FILES_OF, Origin
-from msdf.config.paths import lasting_directory
 from msdf.config.plugins import is_plugin, source_of
-from msdf.config.request import Request
+from msdf.config.request import FILES_OF, Origin, Request
 from msdf.config.schema import Job
 from msdf.config.secrets import public
 from msdf.data.loading import load_corpus
+from msdf.environment import lasting_directory
 from msdf.errors import UserError
 from msdf.search.folder import StudyFolder
-from msdf.search.materials import TokenizedData
 from msdf.search.searcher import Searcher, trial_settings
+from msdf.search.tokenized import TokenizedData
 from msdf.search.view import refuse_namesakes
 
 _NOTED_CUT, _REFUSED_CUT = 0.05, 0.5  # shares of rows whose last text column is cut off whole
@@ -49,7 +48,7 @@ class Plan:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """What makes trials comparable, under the names that a refusal to resume will use."""
+        """What must stay the same for a study to resume. The keys are quoted when a resume is refused."""
         comparable = self.searcher.identity()
         folders = [view.encoder.choice.encoder for view in self.tokenized.encoders.values()]
         refuse_namesakes([*self.head_sources, *filter(os.path.isdir, folders)])
@@ -70,19 +69,19 @@ class Plan:
         if named := _named_out(self.job):
             return named
         settings = public(self.job.settings("search", "ablation", "tracking")) | self.identity
-        del settings["ablation.split"], settings["ablation.metric"]  # they read the same runs in another way
+        del settings["ablation.split"], settings["ablation.metric"]  # changing these needs no new runs
         settings |= {"variants": [vars(variant) for variant in self.searcher.variants], "trials": self.searcher.budget}
         digest = _digest(json.dumps(settings, sort_keys=True))
         return lasting_directory() / "runs" / f"{_stem(self.job)}-{self.searcher.kind}-{digest[:8]}"
 
     @property
     def commits(self) -> dict[str, str]:
-        """Of the encoders that come from the hub."""
+        """The commit of each encoder that comes from the hub."""
         encoders = (view.encoder for view in self.tokenized.encoders.values())
         return {each.choice.source: each.revision for each in encoders if not os.path.isdir(each.choice.encoder)}
 
     def continuing(self, origin: Origin) -> "Plan":
-        """This plan as a study of that origin has it, made again only if it would differ."""
+        """The plan for resuming a stored study. It is built again only if the study's origin changes it."""
         request, spent = self.request.continuing(origin), self.searcher.spent_seeds
         same_commits = all(origin.commit_of(source) in (None, commit) for source, commit in self.commits.items())
         if request.job == self.job and same_commits and origin.spent_seeds in (None, spent):
@@ -118,7 +117,7 @@ class Plan:
         }
 
     def _notes(self) -> list[str]:
-        """What spoils this study's scores. A new study whose text is mostly lost is refused."""
+        """Warnings about this study's scores. Refuses a new study that would lose its last column in most rows."""
         notes, request, first = [], self.request, self.searcher.first
         if self.job.data.same_text == "exact" and "data.same_text" not in request.written | request.pinned:
             notes += [
@@ -155,7 +154,7 @@ def _build(request: Request, make_searcher: MakeSearcher) -> Plan:
 
 
 def make_plan(request: Request, make_searcher: MakeSearcher) -> Plan:
-    """A command that goes on with a stored study, or reruns one of its trials, is planned as that study began."""
+    """A command that resumes a stored study, or reruns one of its trials, is planned with that study's origin."""
     named = _named_out(request.job)
     if named and (origin := StudyFolder(named).origin()):
         return _build(request.continuing(origin), make_searcher)
@@ -164,7 +163,7 @@ def make_plan(request: Request, make_searcher: MakeSearcher) -> Plan:
             request = request.continuing(replace(origin, spent_seeds=None))
     if named:
         return _build(request, make_searcher)
-    # A default folder's name is a digest of the plan, and so depends on the origin.
+    # A default folder is named by a digest of the plan, which depends on the origin. So try each stored origin.
     try:
         plan = _build(request, make_searcher)
     except UserError:

@@ -8,15 +8,12 @@ import optuna
 
 from msdf.config.base import Settings
 from msdf.config.request import Request
-from msdf.config.validation import arch_of
 from msdf.errors import UserError
 from msdf.search.dimensions import Dimension
-from msdf.search.distributions import clamp, suggest
-from msdf.search.materials import TokenizedData
-from msdf.search.resolve import resolve
 from msdf.search.searcher import Searcher, trial_settings
-from msdf.search.space import Space
+from msdf.search.space import Space, clamp, suggest
 from msdf.search.storage import Storage
+from msdf.search.tokenized import TokenizedData
 from msdf.search.view import Trial, run_key
 
 
@@ -31,8 +28,8 @@ class Search(Searcher):
         super().__init__(request, tokenized)
         self.config = request.job.search
         self.space = Space(written, request, tokenized)
-        self.first = resolve(self.space.fixed | self.space.priors[0], tokenized)
-        self.archs = list(dict.fromkeys(map(arch_of, self.space.contexts())))
+        self.first = self.space.job(self.space.priors[0])
+        self.archs = self.space.archs
         self.trials = self.config.trials
         if self.space.can_repeat:
             points = self.space.points(self.trials)
@@ -83,8 +80,8 @@ class Search(Searcher):
 
     def identity(self) -> dict[str, Any]:
         identity = super().identity() | {"search.space": self.space.describe()}
-        if len(contexts := self.space.contexts()) > 1:  # a fixed key may matter to none but the later ones
-            keys = [run_key(trial_settings(resolve(context, self.tokenized))) for context in contexts]
+        if len(structures := self.space.structures()) > 1:  # a fixed key may matter to none but the later ones
+            keys = [run_key(trial_settings(self.space.job(structure))) for structure in structures]
             identity["the digest of each architecture's and encoder's settings"] = ", ".join(key[:6] for key in keys)
         return identity
 
@@ -103,7 +100,7 @@ class Search(Searcher):
         handle = record.ask(self.space.priors[len(searched)] if is_prior else self._untried(record, searched))
         params = self._draw(handle)
         try:
-            settings = trial_settings(resolve(self.space.fixed | params, self.tokenized))
+            settings = trial_settings(self.space.job(params))
         except UserError as error:  # values that are each valid, but not together
             record.describe(handle.number, params=params, settings=trial_settings(self.first) | params)
             return record.finish(handle.number, "failed", error=str(error))

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 from msdf.config.base import Settings
 from msdf.config.request import Request
 from msdf.config.schema import Job
-from msdf.search.materials import TokenizedData
 from msdf.search.policy import Policy
-from msdf.search.resolve import resolve
 from msdf.search.storage import Storage
+from msdf.search.tokenized import TokenizedData
+from msdf.search.trial_job import trial_job
 from msdf.search.view import Kind, Trial, Variant, best_of, placeless
 
 
@@ -86,7 +86,7 @@ class Single(Searcher):
 
     def __init__(self, request: Request, tokenized: TokenizedData) -> None:
         super().__init__(request, tokenized)
-        self.first = resolve(request.given, tokenized)
+        self.first = trial_job(request.job, tokenized)
         self.archs, self.budget = [self.first.model.arch], 1
 
     def relevant(self, trials: list[Trial]) -> list[Trial]:

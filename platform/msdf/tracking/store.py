@@ -19,10 +19,9 @@ import filelock
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from msdf.config.paths import lasting_directory
 from msdf.config.schema import TrackingConfig
 from msdf.config.secrets import public_uri
-from msdf.environment import silence_telemetry, variables
+from msdf.environment import lasting_directory, silence_telemetry, variables
 from msdf.errors import UserError, within
 from msdf.files import PARTIAL_PREFIX, replacing
 from msdf.search.folder import StudyFolder

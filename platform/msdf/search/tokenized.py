@@ -1,4 +1,4 @@
-"""The corpus and each encoder's view of it. Data is read once, and tokenized once for each encoder."""
+"""The corpus, and each encoder's view of it. Data is read once, and tokenized once for each encoder."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,19 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from msdf.config.origin import Origin
-from msdf.config.schema import ModelConfig
+from msdf.config.request import Origin
+from msdf.config.schema import DEFAULT_ENCODER, ModelConfig
 from msdf.data.corpus import Corpus
-from msdf.data.coverage import check_tokenizer
+from msdf.errors import UserError
 from msdf.models.pretrained import Pretrained, load_weights, open_encoder
 from msdf.models.token_arrays import TokenArrays, tokenize, whole_lengths
 from msdf.training.inputs import Inputs
 
 _QUANTILES = {"median": 0.5, "p95": 0.95, "max": 1}
 
+# Unknown tokens measured on news, reviews and messages: up to 2% with a vocabulary of the texts' language,
+# 10 to 16% with a Chinese one on English, 64 to 67% with an English one on Chinese.
+_NOTE_SHARE = 0.05
+_REFUSAL_SHARE = 0.30
+
+_MARKERS_PER_TEXT = 2  # the opening and closing tokens, which would hide the unknowns of short texts
+
 
 @dataclass(frozen=True)
-class Tokenized:
+class EncoderView:
+    """The corpus as one encoder's tokens."""
+
     encoder: Pretrained
     corpus: Corpus
     tokens: dict[str, TokenArrays]
@@ -34,7 +43,7 @@ class Tokenized:
         return max(int(self.sorted_lengths[int(np.ceil(share * len(self.sorted_lengths))) - 1]), 3)
 
     def describe_lengths(self, max_length: int) -> dict[str, Any]:
-        """Of the training texts as they are, before any cut."""
+        """Quantiles of the training texts' uncut lengths, and the share that `max_length` cuts."""
         lengths, estimated = whole_lengths(self.encoder.tokenizer, self.corpus.train.texts, self.tokens["train"])
         order = np.argsort(lengths, kind="stable")
         rows = {name: order[math.ceil(share * len(order)) - 1] for name, share in _QUANTILES.items()}
@@ -45,7 +54,7 @@ class Tokenized:
         }
 
     def share_without_last_column(self, max_length: int) -> float:
-        """Of the rows with several text columns, those that are cut before the last one begins."""
+        """The share of rows that `max_length` cuts before their last text column begins."""
         before = tokenize(self.encoder.tokenizer, self.corpus.before_last_column, max_length)
         return float((before.lengths >= max_length).mean()) if len(before) else 0.0
 
@@ -70,11 +79,13 @@ class Tokenized:
 
 
 class TokenizedData:
+    """Opens each encoder, and tokenizes the corpus for it, when it is first asked for."""
+
     def __init__(self, corpus: Corpus, origin: Origin) -> None:
         self.corpus, self.origin = corpus, origin
-        self.encoders: dict[str, Tokenized] = {}
+        self.encoders: dict[str, EncoderView] = {}
 
-    def of(self, choice: ModelConfig) -> Tokenized:
+    def of(self, choice: ModelConfig) -> EncoderView:
         if choice.source not in self.encoders:
             encoder = open_encoder(choice, self.origin.commit_of(choice.source))
             tokens = {
@@ -82,5 +93,21 @@ class TokenizedData:
                 for name, split in self.corpus.splits.items()
             }
             notes = check_tokenizer(tokens["train"], encoder.unknown_id, choice.encoder)
-            self.encoders[choice.source] = Tokenized(encoder, self.corpus, tokens, notes)
+            self.encoders[choice.source] = EncoderView(encoder, self.corpus, tokens, notes)
         return self.encoders[choice.source]
+
+
+def check_tokenizer(tokens: TokenArrays, unknown_id: int | None, encoder: str) -> list[str]:
+    """Refuse an encoder that cannot read much of the text; return a note if it cannot read some."""
+    if unknown_id is None:
+        return []
+    unknown = int(np.count_nonzero(tokens.ids == unknown_id))
+    share = unknown / max(len(tokens.ids) - _MARKERS_PER_TEXT * len(tokens), unknown, 1)
+    finding = f"{encoder} turns {share:.0%} of the text into unknown tokens"
+    example = "" if encoder == DEFAULT_ENCODER else f", such as the multilingual {DEFAULT_ENCODER}"
+    if share >= _REFUSAL_SHARE:
+        raise UserError(
+            f"{finding}: it was made for another language, or the file was decoded wrongly (data.encoding). "
+            f"Set model.encoder to one that knows the texts' language{example}."
+        )
+    return [f"{finding}; an encoder that knows its language may do better{example}."] if share >= _NOTE_SHARE else []

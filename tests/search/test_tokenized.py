@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from msdf.data.coverage import check_tokenizer
 from msdf.errors import UserError
 from msdf.models.token_arrays import TokenArrays
+from msdf.search.tokenized import check_tokenizer
 
 UNKNOWN = 100
 
