@@ -81,7 +81,7 @@ def load_labelled(
     config, account = config.model_copy(update={"group": None, "split": "none"}), Account()
     found = find_source(source or "-", config, account.notes)
     table = found.open(config, [*trained_columns, trained_label or ""], habits)
-    rows = read_rows(table, select_labelled(table, config, trained_columns, trained_label))
+    rows = read_rows(table, select_labelled(table, config, trained_columns, trained_label), task.cells_are_classes)
     account.notes.extend(rows.notes)
     account.drop("not accepted", rows.rejected)
     task, targets = task.read_new(rows, config, trained_names, account.notes)
@@ -97,11 +97,12 @@ def load_labelled(
 def _read_files(config: DataConfig, tables: Mapping[str, object], account: Account) -> dict[str, Rows]:
     sources = find_sources(config, tables, account.notes)
     table = sources.pop("train").open(config)
-    train = read_rows(table, select_labelled(table, config))
+    cells_are_classes = task_class(config.task).cells_are_classes
+    train = read_rows(table, select_labelled(table, config), cells_are_classes)
     files, label = {"train": train}, train.label_column or ""
     for role, source in sources.items():
         table = source.open(config, [*train.text_columns, label])
-        files[role] = read_rows(table, select_like_train(table, config, train.text_columns, label))
+        files[role] = read_rows(table, select_like_train(table, config, train.text_columns, label), cells_are_classes)
     for role, rows in files.items():
         account.notes.extend(rows.notes)
         account.drop("not accepted" if role == "train" else f"not accepted in {role}", rows.rejected)

@@ -68,7 +68,7 @@ def text_chunks(table: Table, selection: Selection) -> Iterator[tuple[pa.Array, 
         yield texts, chunk
 
 
-def read_rows(table: Table, selection: Selection) -> Rows:
+def read_rows(table: Table, selection: Selection, cells_are_classes: bool = True) -> Rows:
     texts, groups, splits, rejected = [], [], [], 0
     codes, last_lengths = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
     values: dict[str, int] = {}
@@ -90,7 +90,7 @@ def read_rows(table: Table, selection: Selection) -> Rows:
             codes.append(np.full(len(chunk_texts), MISSING, np.int32))
             continue
         codes.append(_label_codes(chunk[selection.label], values))
-        if len(values) > MAX_CLASSES:
+        if cells_are_classes and len(values) > MAX_CLASSES:
             scores = " They look like decimal scores, and msdf has no regression." if are_scores(values) else ""
             raise UserError(
                 f"Column '{label_column}' of {table.name} has more than the limit of {MAX_CLASSES:,} classes: "

@@ -32,6 +32,7 @@ class Classification(Task):
     headline_metrics = ("accuracy", "macro_f1", "macro_precision", "macro_recall", "auc", "loss")
     answer_types: ClassVar = {"label": "string", "confidence": "double"}
     baseline_name = "TF-IDF with logistic regression"
+    cells_are_classes = True
 
     @classmethod
     def read(cls, files: Mapping[str, Rows], config: DataConfig, notes: list[str]) -> tuple[Self, dict[str, Targets]]:

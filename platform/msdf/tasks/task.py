@@ -74,6 +74,7 @@ class Task(ABC):
     headline_metrics: ClassVar[tuple[str, ...]]  # the columns of the report's score tables
     answer_types: ClassVar[dict[str, Literal["string", "double"]]]  # the columns of `answers`
     baseline_name: ClassVar[str]
+    cells_are_classes: ClassVar[bool] = False  # if so, reading stops at the limit on the number of classes
 
     # Reading and splitting
 
