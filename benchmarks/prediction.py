@@ -22,7 +22,8 @@ from transformers.modeling_outputs import SequenceClassifierOutput
 
 import msdf
 from msdf.config.schema import DataConfig, ModelConfig
-from msdf.data.streams import stream_texts
+from msdf.data.rows import stream_texts
+from msdf.data.table import ReadOptions
 from msdf.models.pretrained import open_encoder
 from msdf.serving.saved import Card, save_model
 
@@ -99,7 +100,7 @@ def main() -> None:
     options = parser.parse_args()
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)  # it warns of a model class that it does not know
     transformers.logging.disable_progress_bar()
-    every = [text for chunk in stream_texts(options.file, DataConfig()) for text in chunk]
+    every = [text for chunk in stream_texts(options.file, ReadOptions(DataConfig())) for text in chunk]
     texts = [every[index] for index in np.random.default_rng(0).permutation(len(every))[: options.rows]]
 
     torch.manual_seed(0)

@@ -20,7 +20,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from msdf.config.schema import DataConfig
-from msdf.data.loading import load_corpus
+from msdf.data.corpus import load_corpus
 from msdf.models.token_arrays import tokenize
 
 CLASSES = 20

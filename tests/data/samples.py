@@ -4,8 +4,9 @@ import csv
 import io
 
 from msdf.config.schema import DataConfig
-from msdf.data.loading import load_corpus
-from msdf.data.streams import stream_texts
+from msdf.data.corpus import load_corpus
+from msdf.data.rows import stream_texts
+from msdf.data.table import ReadOptions
 
 AWKWARD = ["null", "NA", "None", 'She said "fine", twice', "Two\nlines", "Crème brûlée; déjà vu", "a\\b \\, c", "007"]
 ROWS = [(text, index % 2) for index, text in enumerate([*AWKWARD, *(f"The soup was number {n}" for n in range(32))])]
@@ -27,7 +28,7 @@ def load(train=None, seed=0, tables=None, **settings):
 
 
 def streamed(source, trained=(), **settings):
-    return [text for chunk in stream_texts(source, DataConfig(**settings), trained) for text in chunk]
+    return [text for chunk in stream_texts(source, ReadOptions(DataConfig(**settings), trained)) for text in chunk]
 
 
 def pairs(corpus, *roles):

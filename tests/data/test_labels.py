@@ -3,7 +3,8 @@ import json
 import pytest
 
 from msdf.config.schema import DataConfig
-from msdf.data.loading import load_labelled
+from msdf.data.corpus import load_labelled
+from msdf.data.table import ReadOptions
 from msdf.errors import UserError
 from msdf.tasks.classification import Classification
 from tests.data.samples import as_csv, load, noted, numbered, pairs
@@ -91,7 +92,7 @@ def test_validation_needs_labels(write):
 
 def test_evaluating_keeps_the_models_order_and_appends_unseen_labels(write):
     path = write([("one", "b"), ("", "A "), ("one", "z"), ("four", "A"), ("five", "")])
-    split, task, report = load_labelled(path, DataConfig(), Classification(["b", "A", "c", "d"]))
+    split, task, report = load_labelled(path, ReadOptions(DataConfig()), Classification(["b", "A", "c", "d"]))
     assert (task.labels, split.labels.tolist()) == (["b", "A", "c", "d", "z"], [0, 1, 4, 1])
     assert (split.texts.to_pylist(), report.dropped) == (["one", "", "one", "four"], {"no label": 1})
 
@@ -103,7 +104,7 @@ def test_evaluating_a_model_with_names_on_raw_labels_or_names(write, given, name
     model = load(write(numbered(40, range(4))), label_names=NAMES)
     path = write(as_csv(numbered(4, given), None), "new.csv")
     config = DataConfig(label_names=names)
-    split, task, _ = load_labelled(path, config, model.task, ["text"], "label", model.report.label_names)
+    split, task, _ = load_labelled(path, ReadOptions(config, ["text"], "label"), model.task, model.report.label_names)
     assert [task.labels[index] for index in split.labels] == ["Sports", "Tech"] * 2
 
 

@@ -11,7 +11,8 @@ import pytest
 
 import msdf
 from msdf.config.schema import DataConfig
-from msdf.data.loading import load_labelled
+from msdf.data.corpus import load_labelled
+from msdf.data.table import ReadOptions
 from msdf.tasks.classification import Classification
 from tests.data.samples import ROWS, as_csv, load, noted, numbered, pairs, streamed
 
@@ -103,7 +104,7 @@ def test_scores_and_joined_tags_are_classes_only_if_the_user_says_so(check, writ
     with pytest.raises(msdf.UserError, match=f"{cause}.*data.task=classification"):
         check(path)
     assert set(check(path, task="classification")["labels"]) == set(labels)
-    assert len(load_labelled(path, DataConfig(), Classification(labels))[0]) == 36
+    assert len(load_labelled(path, ReadOptions(DataConfig()), Classification(labels))[0]) == 36
 
 
 @pytest.mark.parametrize(

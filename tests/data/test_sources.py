@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from msdf.data import hub
-from msdf.data.loading import save_table
+from msdf.data import sources
+from msdf.data.formats import save_table
 from msdf.errors import UserError
 from tests.data.samples import ROWS, load, numbered, pairs, streamed
 
@@ -85,7 +85,9 @@ def test_a_folder_laid_out_as_on_the_hub_with_configs(datasets, write, tmp_path,
 
 
 def test_a_hub_id_is_loaded_with_its_config(splits, monkeypatch):
-    monkeypatch.setattr(hub, "load_splits", lambda *asked: splits if asked == ("owner/set", "small") else None)
+    monkeypatch.setattr(
+        sources, "_load_with_datasets", lambda *asked: splits if asked == ("owner/set", "small") else None
+    )
     assert load("owner/set", config="small").labels == ["neg", "pos"]
 
 
@@ -93,7 +95,7 @@ def test_a_hub_id_is_loaded_with_its_config(splits, monkeypatch):
 def test_a_mistyped_file_never_goes_to_the_hub(typed, write, tmp_path, monkeypatch):
     write(ROWS, "data/reviews.csv")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(hub, "load_splits")
+    monkeypatch.delattr(sources, "_load_with_datasets")
     with pytest.raises(UserError, match=r"no such file.*Did you mean 'data/reviews.csv'"):
         load(typed)
 

@@ -1,11 +1,24 @@
-"""A labelled data set, split and checked."""
+"""The entry points: the user's data to a checked, split Corpus, and one labelled file for evaluation."""
 
-from dataclasses import dataclass, field
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from msdf.tasks.task import Task
+from msdf.config.schema import DataConfig
+from msdf.data.columns import SPLIT_NAMES, select_labelled, select_like_train, split_role
+from msdf.data.labels import sort_labels
+from msdf.data.rows import Rows, read_rows
+from msdf.data.sources import find_source, find_sources
+from msdf.data.splitting import DataLog, make_splits
+from msdf.data.table import SAMPLE_ROWS, ReadOptions, listing
+from msdf.errors import UserError
+from msdf.tasks.task import Targets, Task, task_class
 
 
 @dataclass(frozen=True)
@@ -39,7 +52,7 @@ class Corpus:
     test: Split | None
     report: DataReport
     fingerprint: str  # of the labels and of every split's rows, in order
-    # With several text columns: for a sample of the training rows that fill the last one, the text before it.
+    # With several text columns, a sample of training texts without the last one, to check that it is not cut off.
     before_last_column: list[str] = field(default_factory=list)
 
     @property
@@ -50,3 +63,129 @@ class Corpus:
     def splits(self) -> dict[str, Split]:
         every = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in every.items() if split is not None}
+
+
+def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}) -> Corpus:
+    """Read, check and split the data. `tables` holds in-memory data by split, and overrides the paths."""
+    log = DataLog()
+    files = _read_files(config, tables, log)
+    read = len(files["train"].codes) + files["train"].rejected
+    wanted = {"train", *({"validation", "test"} if config.test_share else {"validation"}) - set(files)}
+    from_train_file = _divide_by_column(files["train"], config, wanted, log)
+    files = {role: rows for role in SPLIT_NAMES if (rows := (files | from_train_file).get(role))}
+    task, targets = task_class(config.task).read(files, config, log.notes)
+    texts, indexes = make_splits(files, targets, task, config, seed, log)
+
+    sizes = {role: len(indexes.get(role, ())) for role in SPLIT_NAMES}
+    report = _report(files["train"], [targets[role] for role in from_train_file], read, sizes, log)
+    del files, from_train_file, targets  # free this copy of the texts before the splits make another
+    splits = {role: Split(texts.take(indexes[role].text_ids), indexes[role].labels) for role in sizes if sizes[role]}
+    del texts
+    pa.default_memory_pool().release_unused()
+    train, fingerprint = splits["train"], _fingerprint(task.labels, splits)
+    before = _before_last_column(train.texts, indexes["train"].last_lengths)
+    return Corpus(task, train, splits["validation"], splits.get("test"), report, fingerprint, before)
+
+
+def load_labelled(
+    source: str | None,
+    options: ReadOptions,
+    task: Task,
+    trained_names: Mapping[str, str] = {},
+) -> tuple[Split, Task, DataReport]:
+    """Read a labelled file for a saved model's `task`. The returned task adds any labels that the model lacks.
+
+    `trained_names` are the label_names of the model's DataReport.
+    """
+    config, log = options.config.model_copy(update={"group": None, "split": "none"}), DataLog()
+    options = replace(options, config=config)
+    table = find_source(source or "-", config, log.notes).open(options)
+    rows = read_rows(table, select_labelled(table, options), task.cells_are_classes)
+    log.notes.extend(rows.notes)
+    log.drop("not accepted", rows.rejected)
+    task, targets = task.read_new(rows, config, trained_names, log.notes)
+    if not targets.known.any():
+        raise UserError(
+            f"Column '{rows.label_column}' of {rows.name} has no labels. Use `msdf predict` for such a file."
+        )
+    log.drop("no label", (~targets.known).sum())
+    split = Split(rows.texts.filter(targets.known).combine_chunks(), targets.values[targets.known])
+    return split, task, _report(rows, [targets], len(rows.codes) + rows.rejected, {"test": len(split)}, log)
+
+
+def _read_files(config: DataConfig, tables: Mapping[str, object], log: DataLog) -> dict[str, Rows]:
+    sources = find_sources(config, tables, log.notes)
+    table = sources.pop("train").open(ReadOptions(config))
+    cells_are_classes = task_class(config.task).cells_are_classes
+    train = read_rows(table, select_labelled(table, ReadOptions(config)), cells_are_classes)
+    files, options = {"train": train}, ReadOptions(config, train.text_columns, train.label_column or "")
+    for role, source in sources.items():
+        table = source.open(options)
+        files[role] = read_rows(table, select_like_train(table, options), cells_are_classes)
+    for role, rows in files.items():
+        log.notes.extend(rows.notes)
+        log.drop("not accepted" if role == "train" else f"not accepted in {role}", rows.rejected)
+    return files
+
+
+def _divide_by_column(rows: Rows, config: DataConfig, wanted: Collection[str], log: DataLog) -> dict[str, Rows]:
+    """The `wanted` splits, by the train file's split column. Rows of other splits are dropped, never trained on."""
+    if rows.splits is None:
+        return {"train": rows}
+    marks = pc.unique(rows.splits)
+    roles = {mark: split_role(mark) for mark in marks.to_pylist()}
+    if len(set(roles.values())) == 1 and not config.split:  # a file that is one split
+        return {"train": rows}
+    column = f"column '{rows.split_column}' of {rows.name}"
+    if "train" not in roles.values():
+        raise UserError(
+            f"No row is marked train in {column}, which holds {listing(roles)}. "
+            "Mark the rows train, validation or test, or set data.split=none."
+        )
+    log.notes.append(f"Took the splits from {column}; set data.split=none to ignore it.")
+    if unknown := [mark for mark, role in roles.items() if role is None]:
+        log.notes.append(f"Dropped the rows with {listing(unknown)} in {column}: that names no split.")
+    which = pc.index_in(rows.splits, marks).to_numpy()
+    parts = {}
+    for role in (*SPLIT_NAMES, None):
+        kept = np.array([each == role for each in roles.values()])[which]
+        if role not in wanted:
+            log.drop(f"marked {role}" if role else "no split", kept.sum())
+        elif role and kept.any():
+            parts[role] = rows.part(kept, f"{rows.name} ({role})")
+    return parts
+
+
+def _before_last_column(texts: pa.Array, last_lengths: np.ndarray | None) -> list[str]:
+    if last_lengths is None:
+        return []
+    rows = np.flatnonzero(last_lengths)
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE_ROWS)).round().astype(int)]
+    return [texts[row].as_py()[: -last_lengths[row]].rstrip() for row in rows]
+
+
+def _report(rows: Rows, parts: Sequence[Targets], read: int, splits: dict[str, int], log: DataLog) -> DataReport:
+    """`parts` are the targets of each split that came from the file of `rows`."""
+    counts = sum((part.counts for part in parts), Counter[str]())
+    return DataReport(
+        read=read,
+        labels={label: counts[label] for label in sort_labels(counts)},
+        splits=splits,
+        dropped=dict(log.dropped),
+        text_columns=rows.text_columns,
+        label_column=rows.label_column or "",
+        notes=log.notes,
+        label_names=parts[0].names,
+    )
+
+
+def _fingerprint(labels: Sequence[str], splits: Mapping[str, Split]) -> str:
+    """Stored studies resume only if this is unchanged."""
+    digest = hashlib.sha256(json.dumps([labels, {role: len(split) for role, split in splits.items()}]).encode())
+    for split in splits.values():
+        # take() made these arrays, so their buffers start at the first text.
+        offsets = np.frombuffer(split.texts.buffers()[1], np.int64, len(split) + 1)
+        digest.update(offsets.data)
+        digest.update(split.texts.buffers()[2][: offsets[-1]])
+        digest.update(b"" if split.labels is None else split.labels.tobytes())
+    return digest.hexdigest()[:16]

@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from msdf.config.schema import DataConfig
-from msdf.data.column_kinds import are_scores
-from msdf.data.readers.byte_sources import File
-from msdf.data.readers.decoding import decode
+from msdf.data.columns import are_scores
+from msdf.data.input_file import InputFile, TextFile
 from msdf.data.rows import MISSING, Rows, clean_label
-from msdf.data.wording import count, excerpt, listing
+from msdf.data.table import count, excerpt, listing
 from msdf.errors import UserError, nearest
 from msdf.tasks.task import Targets
 
@@ -254,9 +253,8 @@ def _read_names(setting: str) -> list[str]:
     if not path.is_file():
         hint = nearest(path.name, (entry.name for entry in path.parent.glob("*")))
         raise UserError(f"data.label_names: no such file: {setting}.{hint} A list is written [first,second].")
-    text = decode(File(path), None)
-    with text.open() as stream:
-        return [line for line in text.lines(stream) if line.strip()]
+    text = TextFile(InputFile(path))
+    return [line for line in text.lines() if line.strip()]
 
 
 def _doubt_classes(rows: Rows, notes: list[str]) -> None:

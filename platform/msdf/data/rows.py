@@ -1,31 +1,44 @@
-"""A table's selected columns, read to the end."""
+"""Reads a table's selected columns: whole, for training and evaluation, or a chunk at a time, for prediction."""
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from msdf.data.cells import cell_text, clean_text, string_array
-from msdf.data.column_kinds import are_scores, plain_word
-from msdf.data.limits import MAX_CLASSES, MAX_TEXT_CHARACTERS
-from msdf.data.table import Chunk, Selection, Table
-from msdf.data.wording import count, listing
+from msdf.data.columns import NOT_ACCEPTED, are_scores, plain_word, select_texts
+from msdf.data.input_file import InputFile, TextFile
+from msdf.data.sources import find_source, note_unread
+from msdf.data.table import (
+    MAX_CLASSES,
+    MAX_TEXT_CHARACTERS,
+    Chunk,
+    ReadOptions,
+    Selection,
+    Table,
+    cell_text,
+    clean_text,
+    count,
+    listing,
+    string_array,
+)
 from msdf.errors import UserError
 
 MISSING = -1
-NOT_ACCEPTED = ("reject", "ignore")
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+\.0+|-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as 1.0 or 1.00e+00
-_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")  # pasted along with a word; not the joiners of scripts
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")  # not the zero-width joiners, which scripts need
 _SPACE = pa.scalar(" ", pa.large_string())
 
 
 @dataclass(frozen=True)
 class Rows:
+    """One file's rows, with its labels not yet interpreted."""
+
     name: str
     texts: pa.ChunkedArray
     codes: np.ndarray  # indices into `values`, or MISSING
@@ -37,8 +50,8 @@ class Rows:
     notes: list[str]
     splits: pa.ChunkedArray | None  # the cells of the split column
     split_column: str | None
-    last_lengths: np.ndarray | None  # with several text columns, the characters of each text that are the last one's
-    rejected: int  # rows left out for an annotator's answer
+    last_lengths: np.ndarray | None  # with several text columns, the length of each row's last one
+    rejected: int  # the number of rows dropped for a Prodigy answer of reject or ignore
 
     def part(self, kept: np.ndarray, name: str) -> "Rows":
         """Some of the rows, as if they were a file of their own."""
@@ -55,27 +68,14 @@ class Rows:
         )
 
 
-def text_chunks(table: Table, selection: Selection) -> Iterator[tuple[pa.Array, Chunk]]:
-    """Each chunk with its texts. Training and prediction both come through here, so they see the same bytes."""
-    rows_before = 0
-    for chunk in table.chunks(selection):
-        texts, *others = [pc.utf8_trim_whitespace(chunk[position]) for position in selection.text]
-        for other in others:
-            texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(texts, other, _SPACE))
-        texts = _cleaned(texts, table.name)
-        _refuse_long_texts(texts, table.name, rows_before)
-        rows_before += len(texts)
-        yield texts, chunk
-
-
 def read_rows(table: Table, selection: Selection, cells_are_classes: bool = True) -> Rows:
     texts, groups, splits, rejected = [], [], [], 0
     codes, last_lengths = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
     values: dict[str, int] = {}
     label_column = None if selection.label is None else table.columns[selection.label]
-    for chunk_texts, chunk in text_chunks(table, selection):
-        if selection.verdict is not None:
-            kept = pa.array([plain_word(cell) not in NOT_ACCEPTED for cell in chunk[selection.verdict].to_pylist()])
+    for chunk_texts, chunk in _text_chunks(table, selection):
+        if selection.answer is not None:
+            kept = pa.array([plain_word(cell) not in NOT_ACCEPTED for cell in chunk[selection.answer].to_pylist()])
             rejected += kept.false_count
             chunk_texts, chunk = chunk_texts.filter(kept), {at: cells.filter(kept) for at, cells in chunk.items()}
         texts.append(chunk_texts)
@@ -119,6 +119,58 @@ def read_rows(table: Table, selection: Selection, cells_are_classes: bool = True
     )
 
 
+def stream_texts(
+    source: str | None, options: ReadOptions, on_note: Callable[[str], object] = lambda note: None
+) -> Iterator[list[str]]:
+    """One text for each row of `source` (None or "-" for standard input), in order, empty ones too.
+
+    `on_note` is called with a sentence for each thing that was guessed or skipped.
+    """
+    unread: list[str] = []
+    table = find_source(source or "-", options.config, unread).open(options)
+    if not table.columns:
+        return
+    selection = select_texts(table, options)
+    reported = len(table.notes)
+    for note in (*unread, *table.notes):
+        on_note(note)
+    for texts, _ in _text_chunks(table, selection):
+        yield texts.to_pylist()
+    for note in table.notes[reported:]:
+        on_note(note)
+
+
+def stream_documents(
+    folder: Path, files: Sequence[Path], options: ReadOptions, on_note: Callable[[str], object]
+) -> Iterator[str]:
+    """One text for each of a folder's `files`."""
+    on_note(f"Read each text file in {folder} as one text; name a file to predict its rows.")
+    for note in note_unread(folder, files):
+        on_note(note)
+    for path in files:
+        text = TextFile(InputFile(path), options.config.encoding, options.trained.encoding)
+        for note in text.notes:
+            on_note(note)
+        with text.open() as stream:
+            content = stream.read(MAX_TEXT_CHARACTERS + 1)
+        if len(content) > MAX_TEXT_CHARACTERS:
+            raise UserError(f"{path} is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
+        yield clean_text(content.removeprefix("\ufeff"))
+
+
+def _text_chunks(table: Table, selection: Selection) -> Iterator[tuple[pa.Array, Chunk]]:
+    """Each chunk with its joined, cleaned texts. Training and prediction share this, so they see the same texts."""
+    rows_before = 0
+    for chunk in table.chunks(selection):
+        texts, *others = [pc.utf8_trim_whitespace(chunk[position]) for position in selection.text]
+        for other in others:
+            texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(texts, other, _SPACE))
+        texts = _cleaned(texts, table.name)
+        _refuse_long_texts(texts, table.name, rows_before)
+        rows_before += len(texts)
+        yield texts, chunk
+
+
 def clean_label(cell: str) -> str:
     label = " ".join(clean_text(_INVISIBLE.sub("", cell)).split())
     return cell_text(float(label)) if _WHOLE_NUMBER.fullmatch(label) else label
@@ -126,7 +178,7 @@ def clean_label(cell: str) -> str:
 
 def _cleaned(texts: pa.Array, name: str) -> pa.Array:
     whole = texts.buffers()[2].to_pybytes().decode(errors="replace")
-    if "\r" in whole or not unicodedata.is_normalized("NFC", whole):  # seldom: most chunks stay in Arrow
+    if "\r" in whole or not unicodedata.is_normalized("NFC", whole):  # rare, so most chunks stay in Arrow
         return string_array([clean_text(text) for text in texts.to_pylist()], name)
     return texts
 
@@ -139,7 +191,7 @@ def _label_codes(cells: pa.Array, values: dict[str, int]) -> np.ndarray:
 
 
 def _refuse_long_texts(texts: pa.Array, name: str, rows_before: int) -> None:
-    if texts.nbytes <= MAX_TEXT_CHARACTERS or pc.max(pc.binary_length(texts)).as_py() <= MAX_TEXT_CHARACTERS:
+    if texts.nbytes <= MAX_TEXT_CHARACTERS:
         return
     lengths = pc.utf8_length(texts).to_numpy()
     if lengths.max() > MAX_TEXT_CHARACTERS:

@@ -15,7 +15,7 @@ from msdf.config.plugins import is_plugin, source_of
 from msdf.config.request import FILES_OF, Origin, Request
 from msdf.config.schema import Job
 from msdf.config.secrets import public
-from msdf.data.loading import load_corpus
+from msdf.data.corpus import load_corpus
 from msdf.environment import lasting_directory
 from msdf.errors import UserError
 from msdf.search.folder import StudyFolder

@@ -8,10 +8,10 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from tokenizers import Tokenizer
 from msdf.analysis.wording import as_text
 from msdf.config import plugins
 from msdf.config.schema import DataConfig, ModelConfig
-from msdf.data.cells import clean_text, string_array
+from msdf.data.table import ReadOptions, clean_text, string_array
 from msdf.errors import UserError
 from msdf.models.classifier import Classifier, predict_rows
 from msdf.models.pretrained import EncoderSpec
@@ -30,9 +30,6 @@ from msdf.models.token_arrays import tokenize
 from msdf.serving import saved
 from msdf.tasks.task import load_task
 from msdf.training.distributed import best_device
-
-if TYPE_CHECKING:
-    from msdf.data.readers.habits import Habits
 
 # Texts are sorted and batched within windows of this fixed size, so that a file gives the same numbers to the last
 # digit however it was read.
@@ -117,24 +114,24 @@ def _note(text: str) -> None:
     print(f"Note: {printable(text)}", file=sys.stderr)
 
 
-def _habits(card: saved.Card) -> "Habits":
-    from msdf.data.readers.habits import Habits
-
+def _read_options(card: saved.Card, config: DataConfig) -> ReadOptions:
     reading = {key: card.job["data"].get(key) for key in ("separator", "quoting", "encoding", "header", "sheet")}
-    return Habits(DataConfig(**reading), card.text_columns, {*card.labels, *card.label_names})
+    return ReadOptions(
+        config, card.text_columns, labels={*card.labels, *card.label_names}, trained=DataConfig(**reading)
+    )
 
 
 def file_texts(model: Predictor, source: str | None, config: DataConfig) -> tuple[Iterable[str], list[str]]:
     """The texts to predict and, for a folder of documents, the name of each one's file."""
-    from msdf.data.folders import document_files
-    from msdf.data.streams import stream_documents, stream_texts
+    from msdf.data.rows import stream_documents, stream_texts
+    from msdf.data.sources import document_files
 
-    folder, habits = Path(source or "-"), _habits(model.card)
+    folder, options = Path(source or "-"), _read_options(model.card, config)
     as_rows = config.separator or config.text or config.config
     if folder.is_dir() and not as_rows and (files := document_files(folder)):
         names = [os.fsencode(path.relative_to(folder).as_posix()).decode(errors="replace") for path in files]
-        return stream_documents(folder, files, config, _note, habits), names
-    return chain.from_iterable(stream_texts(source, config, model.card.text_columns, _note, habits)), []
+        return stream_documents(folder, files, options, _note), names
+    return chain.from_iterable(stream_texts(source, options, _note)), []
 
 
 def write_predictions(
@@ -164,12 +161,11 @@ def _cell(value: Any) -> str:
 
 
 def evaluate_file(model: Predictor, source: str | None, config: DataConfig) -> dict[str, Any]:
-    from msdf.data.loading import load_labelled
+    from msdf.data.corpus import load_labelled
 
     card = model.card
-    split, task, report = load_labelled(
-        source, config, model.task, card.text_columns, card.label_column, card.label_names, _habits(card)
-    )
+    options = replace(_read_options(card, config), label_column=card.label_column)
+    split, task, report = load_labelled(source, options, model.task, card.label_names)
     assert split.labels is not None
     predictions = model.predict_proba(strings(split.texts))
     scores = task.evaluate(split.labels, predictions, card.job["search"]["metric"])

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from msdf.config.schema import DataConfig
-from msdf.data.cells import clean_text
-from msdf.data.streams import stream_texts
+from msdf.data.rows import stream_texts
+from msdf.data.table import ReadOptions, clean_text
 from msdf.errors import UserError
 from tests.data.samples import ROWS, TEXTS, as_csv, load, numbered, streamed
 
@@ -98,7 +98,7 @@ def test_parquet_through_a_pipe(pipe):
 def test_the_first_chunk_comes_before_a_pipe_is_read_to_its_end(pipe, form):
     rows = [*numbered(20_000, stem="word " * 20), ('café, "late"', "a")]
     stream = pipe(as_csv(rows) if form == "csv" else json.dumps(rows))
-    chunks = stream_texts(None, DataConfig())
+    chunks = stream_texts(None, ReadOptions(DataConfig()))
     first = next(chunks)
     assert stream.tell() < len(stream.getvalue()) / 2
     assert first + [text for chunk in chunks for text in chunk] == [text for text, _ in rows]
@@ -106,13 +106,13 @@ def test_the_first_chunk_comes_before_a_pipe_is_read_to_its_end(pipe, form):
 
 def test_guesses_and_skips_are_told(write):
     notes = []
-    list(stream_texts(write("id,review\n1,one\n\n2,two\n"), DataConfig(), on_note=notes.append))
+    list(stream_texts(write("id,review\n1,one\n\n2,two\n"), ReadOptions(DataConfig()), on_note=notes.append))
     assert "'review'" in notes[0]
     assert "1 blank row" in notes[1]
 
 
 def test_a_row_that_ends_before_its_text_is_kept_and_told(write):
     notes = []
-    chunks = stream_texts(write("id,text\n1,one\n2,two\nend\n"), DataConfig(), on_note=notes.append)
+    chunks = stream_texts(write("id,text\n1,one\n2,two\nend\n"), ReadOptions(DataConfig()), on_note=notes.append)
     assert list(chunks) == [["one", "two", ""]]
     assert "1 row of" in notes[-1]

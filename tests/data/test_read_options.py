@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from msdf.config.schema import DataConfig
-from msdf.data.readers.habits import Habits
-from msdf.data.streams import stream_texts
+from msdf.data.rows import stream_texts
+from msdf.data.table import ReadOptions
 from msdf.errors import UserError
 from tests.data.samples import ROWS, TEXTS, as_csv, load, numbered, streamed
 
@@ -25,8 +25,8 @@ TRAINED = [
 
 
 def read(path, settings, columns, **given):
-    habits = Habits(DataConfig(**settings), columns, LABELS)
-    return [text for chunk in stream_texts(path, DataConfig(**given), columns, habits=habits) for text in chunk]
+    options = ReadOptions(DataConfig(**given), columns, labels=LABELS, trained=DataConfig(**settings))
+    return [text for chunk in stream_texts(path, options) for text in chunk]
 
 
 @pytest.mark.parametrize(("settings", "columns", "content", "texts"), TRAINED)

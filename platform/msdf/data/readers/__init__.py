@@ -1,1 +1,0 @@
-"""One reader for each format. All of them give a Table."""
