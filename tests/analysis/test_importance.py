@@ -33,6 +33,12 @@ def test_pruned_trials_count_against_their_values():
     assert shares(trials)["arch"] > 0.8
 
 
+def test_noise_gives_no_parameter_a_large_share():
+    random = np.random.default_rng(0)
+    trials = [trial(n, random.normal(), dict(zip("abcd", random.random(4).tolist(), strict=True))) for n in range(60)]
+    assert max(shares(trials).values()) < 0.2
+
+
 def test_few_or_equal_trials_give_no_importance():
     assert shares([trial(n, n, {"x": n}) for n in range(5)]) == {}
     assert shares([trial(n, 1.0, {"x": n}) for n in range(20)]) == {}

@@ -76,6 +76,12 @@ def test_a_search_follows_a_new_tasks_direction(overrides):
     assert summary["best"]["validation"]["mae"] == min(trial["validation"]["mae"] for trial in summary["history"])
 
 
+def test_an_ablation_judges_a_new_task(overrides):
+    plan = {"variants": {"trained": {}, "stuck": {"train.weight_decay": 300.0}}}
+    summary = msdf.ablate(None, *overrides, ablation={"plan": plan, "seeds": 3})
+    assert [variant["verdict"] for variant in summary["variants"]] == ["reference", "worse"]
+
+
 def test_a_new_task_refuses_the_keys_of_classes(overrides):
     with pytest.raises(UserError, match="do not apply to toy"):
         msdf.train(None, *overrides, "train.remedy=focal")

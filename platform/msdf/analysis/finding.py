@@ -33,7 +33,7 @@ def search_trials(view: StudyView) -> list[Trial]:
 
 
 def value_of(trial: Trial, metric: str) -> float | None:
-    """A complete trial's validation score. A pruned trial has none that compares with it."""
+    """A complete trial's validation score. None for any other trial."""
     value = (trial.validation or {}).get(metric) if trial.state == "complete" else None
     return value if value is not None and math.isfinite(value) else None
 

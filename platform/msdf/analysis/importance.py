@@ -1,4 +1,7 @@
-"""The searched parameters as the trials show them: their values, their scales and how much each one matters."""
+"""The searched parameters as the trials show them: their values, their scales and how much each one matters.
+
+Optuna's importance is not used: it ignores pruned trials, and its shares sum to 1 even when nothing matters.
+"""
 
 from dataclasses import dataclass
 from typing import Any

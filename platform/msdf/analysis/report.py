@@ -121,7 +121,7 @@ def _bundles(view: StudyView, outcome: Outcome | None) -> list[Bundle]:
 
 
 def _mistakes(view: StudyView, trial: Trial) -> dict[str, Any]:
-    """Always on validation: a user who studied the test rows' mistakes would tune to them next."""
+    """Always on validation, so that a user cannot tune to the test rows."""
     predictions = view.predictions(trial, "validation")
     if predictions is None or "validation" not in view.rows:
         return {}

@@ -56,11 +56,11 @@ def _choice(folder: Path, card: saved.Card, trust_code: bool) -> ModelConfig:
 
 
 class Predictor:
-    """Threads may share one: they take turns, a window at a time."""
+    """A loaded model. Threads may share it: they take turns, a window of texts at a time."""
 
     def __init__(self, path: Path, trust_code: bool = False, cpu_only: bool = False) -> None:
         folder, device = saved.find_model(path), torch.device("cpu") if cpu_only else best_device()
-        self.after_batch: Callable[[], None] = lambda: None  # may raise, to give a long pass up
+        self.after_batch: Callable[[], None] = lambda: None  # may raise to cancel a long prediction
         self.card = card = saved.read_card(folder)
         saved.verify(folder, card)
         # Building a model seeds torch, and the caller's random numbers must go on as they were.

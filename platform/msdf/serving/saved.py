@@ -82,7 +82,7 @@ def find_model(path: Path) -> Path:
 
 @contextmanager
 def reading(folder: Path, name: str) -> Iterator[Path]:
-    """Yields one of the model's files. Whatever goes wrong in the block is told as damage to that file."""
+    """Yields the path of one of the model's files. Any error in the block is reported as damage to that file."""
     try:
         yield folder / name
     except UserError:
@@ -103,7 +103,7 @@ def read_card(folder: Path) -> Card:
 
 
 def verify(folder: Path, card: Card) -> None:
-    """A changed byte, or another model's tokenizer, would load well and give wrong answers."""
+    """Compare the checksums. A changed byte or another model's tokenizer would load, and give wrong answers."""
     for name in (TOKENIZER, WEIGHTS):
         with reading(folder, name) as path:
             if name in card.checksums and _checksum(path) != card.checksums[name]:

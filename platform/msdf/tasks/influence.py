@@ -9,11 +9,10 @@ from msdf.tasks.intervals import BlindSpots, Measurement
 from msdf.tasks.metrics import row_losses
 
 CHANCE_AUC = 0.5
-# The share of its pairs that a bad row loses. One that is taken for another class ranks at random, and loses half.
+# For AUC, the share of its pairs that an imagined bad row loses. A row ranked at random would lose half.
 MISRANKED_SHARE = 0.75
-# A ratio of small counts is biased, and a mean over many classes keeps the bias while its noise shrinks. To first
-# order, the bias lies between the effects of these changes to every class's hits, whether or not the split fixed the
-# classes' sizes.
+# A ratio of small counts is biased, and averaging over many classes shrinks the noise but not the bias. To first
+# order, the true score lies between the scores with this many hits taken from, and added to, every class.
 HITS_LESS_AND_MORE = {"recall": (0.0, 0.0), "precision": (1.0, 0.25), "f1": (0.0, 0.5)}
 _CELLS_AT_ONCE = 1 << 20
 _COLUMNS_AT_ONCE = 32
@@ -102,7 +101,7 @@ def _auc_placements(labels: np.ndarray, probabilities: np.ndarray) -> tuple[np.n
         size, others = len(inside), rows - len(inside)
         inside = inside[scores[inside].argsort()]
         ranked = scores[inside]
-        # Only the rows that reach the class's lowest score outrank any of it, and under a good model they are few.
+        # Only rows that reach the class's lowest score can outrank one of its rows. A good model has few.
         reaching = scores >= ranked[0]
         reaching[inside] = False
         rivals = np.flatnonzero(reaching)
@@ -112,11 +111,12 @@ def _auc_placements(labels: np.ndarray, probabilities: np.ndarray) -> tuple[np.n
         placements = 1 - (len(rivals) - (below + up_to) / 2) / others
         outranked = np.bincount(np.concatenate([below, up_to]), minlength=len(rivals) + 1).cumsum()[:-1] / (2 * size)
         areas[index] = area = placements.mean()
-        # Every other row is 1 - area above the mean placement, less what it outranks. A shift of all rows is free.
+        # A row outside the class has influence 1 - area - outranked. The constant 1 - area is taken from the class's
+        # own rows instead, which is the same once the influence is centred.
         influence[rivals] -= outranked / max(others - 1, 1)
         influence[inside] += (placements - area) / max(size - 1, 1) - (1 - area) / max(others - 1, 1)
-    # Without its only row a class leaves the mean, as in the jackknife.
-    for index in np.flatnonzero(sizes == 1):
+    # Leaving out a class's only row takes the class out of the mean.
+    for index in np.flatnonzero(sizes == 1).tolist():
         influence[members[index]] += areas[index] - areas.mean()
     return areas, sizes, influence * (rows - 1) / len(present)
 
@@ -132,7 +132,7 @@ def _accuracy_blind_spots(value: float, rows: int) -> BlindSpots:
 
 
 def _loss_blind_spots(losses: np.ndarray, probabilities: np.ndarray) -> BlindSpots:
-    """A loss has no ceiling. The worst row is the worst one seen or, if that costs more, one with a wrong label."""
+    """A loss has no ceiling, so the imagined bad row costs the larger of the worst loss seen and a wrong label's."""
     rows, classes = probabilities.shape
     blocks = np.array_split(probabilities, 1 + probabilities.size // _CELLS_AT_ONCE)
     all_labels = -sum(np.log(np.maximum(block, np.finfo(np.float32).tiny)).sum(dtype=float) for block in blocks)

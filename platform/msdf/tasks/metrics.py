@@ -1,7 +1,7 @@
 """Scores of class probabilities against true labels, with scikit-learn's conventions.
 
-The tests compare them with sklearn.metrics. It is not called here because every worker would pay for its import,
-and again at each check.
+The tests compare them with sklearn.metrics. Workers do not call it, because it is slow to import and tens of times
+slower at each pruning check.
 """
 
 from collections.abc import Sequence

@@ -105,6 +105,8 @@ class Screen:
         self.fields(("Dropped", f"{count:,}: {reason}") for reason, count in data["dropped"].items())
         self.table(["score", "value"], ([name, f"{value:.4f}"] for name, value in result["scores"].items()))
         self.say(f"95% interval of {result['metric']}: {low:.4f} to {high:.4f}\n")
+        if not result["per_class"]:
+            return
         self.table(
             ["class", "precision", "recall", "f1", "rows"],
             (
@@ -126,7 +128,7 @@ def _data_rows(data: dict[str, Any], tokens: dict[str, Any]) -> list[tuple[str, 
     )
     return [
         ("Data", f"{data['source']}: {data['read']:,} rows read; {columns}"),
-        ("Classes", f"{len(data['labels'])}: {_counts(data['labels'], _MOST_CLASSES)}"),
+        *([("Classes", f"{len(data['labels'])}: {_counts(data['labels'], _MOST_CLASSES)}")] if data["labels"] else []),
         ("Splits", _counts(data["splits"])),
         ("Dropped", "; ".join(f"{count:,}: {reason}" for reason, count in data["dropped"].items()) or "nothing"),
         ("Tokens", f"{lengths}; max_length {tokens['max_length']} cuts {tokens['cut']:.1%} of the training texts"),
