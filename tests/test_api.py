@@ -41,15 +41,15 @@ def test_a_trial_on_tables_in_memory_is_rerun_from_its_job_file(encoder, frame, 
 
 
 def test_the_report_is_there_mid_run_and_the_same_command_goes_on(quick, in_process, monkeypatch, capsys):
-    command, pages, next_order = [*quick, "search.trials=2", "search.prune=false"], [], Controller.next_order
+    command, pages, next_trial = [*quick, "search.trials=2", "search.prune=false"], [], Controller.next_trial
 
     def report_and_interrupt(controller):
-        if controller.record.trials and not pages:
+        if controller.storage.trials and not pages:
             pages.append(msdf.report(controller.folder.out).read_text())
             raise KeyboardInterrupt
-        return next_order(controller)
+        return next_trial(controller)
 
-    monkeypatch.setattr(Controller, "next_order", report_and_interrupt)
+    monkeypatch.setattr(Controller, "next_trial", report_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
         msdf.tune(*command)
     assert "So far, the model scores" in pages[0] and "on test" not in pages[0]

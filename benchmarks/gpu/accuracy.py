@@ -12,21 +12,10 @@ import transformers
 from benchmarks.gpu.cases import DEVICE
 from benchmarks.gpu.ours import make_inputs
 from msdf.config.schema import Job
-from msdf.protocol import Order
 from msdf.training.distributed import DistributedContext
 from msdf.training.trial import TrialRun
 
 TRAIN = {"lr": 2e-4, "head_lr": 1e-3, "fusion_lr": 1e-3, "epochs": 3, "max_length": 128}  # BERT-tiny's recipe
-
-
-class LastEpoch:
-    def tell(self, message: dict, parcel: object = None) -> bool:
-        if message["kind"] == "point":
-            self.accuracy = message["validation"]["accuracy"]
-        return True
-
-    def heartbeat(self, share_done: float) -> None:
-        pass
 
 
 def main() -> None:
@@ -43,9 +32,9 @@ def main() -> None:
     splits = {"train": rows[:count], "validation": rows[count:]}
     inputs, scores = make_inputs(arguments.encoder, max(row["label"] for row in rows) + 1, splits), []
     for seed in range(arguments.seeds):
-        job, listener = Job(model={"dropout": 0.3, "num_heads": 2}, train=TRAIN | {"seed": seed}), LastEpoch()
-        TrialRun(Order(seed, job), inputs, DistributedContext(DEVICE), listener).run()
-        scores.append(100 * listener.accuracy)
+        job = Job(model={"dropout": 0.3, "num_heads": 2}, train=TRAIN | {"seed": seed})
+        run = TrialRun(job, inputs, DistributedContext(DEVICE))
+        scores.append(100 * run.run_until(run.steps)[-1]["validation"]["accuracy"])
     print(f"{DEVICE.type}: {np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f}, from {np.round(scores, 2)}")
 
 

@@ -5,6 +5,7 @@ python -m benchmarks.search.curves LABELLED_FILE CURVES.jsonl [--count 60] [--pa
 
 import argparse
 import json
+import math
 import tempfile
 from pathlib import Path
 
@@ -12,7 +13,6 @@ import optuna
 import torch
 
 from benchmarks.search import task
-from msdf.protocol import Order
 from msdf.search.trial_job import trial_job
 from msdf.training.distributed import DistributedContext
 from msdf.training.trial import TrialRun
@@ -20,17 +20,12 @@ from msdf.training.trial import TrialRun
 PERCENTS = (5, 10, 15, 20, 33.3, 50, 66.6)  # 33.3 and 66.6 fall on the ends of epochs
 
 
-class Recorder:
-    def __init__(self) -> None:
-        self.scores: list[float] = []
-
-    def tell(self, message: dict, parcel: object = None) -> bool:
-        if message["kind"] == "point":
-            self.scores.append(message["validation"]["accuracy"] if "validation" in message else message["probe"])
-        return message["kind"] != "finished"
-
-    def heartbeat(self, share_done: float) -> None:
-        pass
+def curve_of(run: TrialRun) -> list[float]:
+    scores = []
+    for percent in (*PERCENTS, 100):
+        run.run_until(math.ceil(run.steps * percent / 100))
+        scores.append(run.score_sample()["accuracy"])
+    return scores
 
 
 def main() -> None:
@@ -50,9 +45,9 @@ def main() -> None:
     done = {json.loads(line)["index"] for line in arguments.curves.read_text().splitlines()}
     for index, params in list(enumerate(task.configurations(plan, arguments.count)))[part::parts]:
         if index not in done:
-            job, recorder = trial_job(plan.request.job_with(params), plan.tokenized), Recorder()
-            TrialRun(Order(index, job, PERCENTS), inputs, DistributedContext(torch.device("cpu")), recorder).run()
-            line = {"index": index, "params": params, "percents": [*PERCENTS, 100], "scores": recorder.scores}
+            job = trial_job(plan.request.job_with(params), plan.tokenized)
+            scores = curve_of(TrialRun(job, inputs, DistributedContext(torch.device("cpu"))))
+            line = {"index": index, "params": params, "percents": [*PERCENTS, 100], "scores": scores}
             with arguments.curves.open("a") as file:
                 print(json.dumps(line | ({} if index else {"space": space})), file=file)
 

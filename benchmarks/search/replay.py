@@ -20,7 +20,7 @@ import optuna
 from optuna.trial import TrialState
 
 from benchmarks.search.task import EPOCHS, TRIALS
-from msdf.search.policy import Policy
+from msdf.search.searcher import Policy
 
 SLOTS, EVALUATION_COST = 2, 0.15
 EPOCH_ENDS = (33, 66, 100)
@@ -65,7 +65,7 @@ class Table:
 class Player:
     sampler: Callable[[int, int], optuna.samplers.BaseSampler]
     pruner: optuna.pruners.BasePruner
-    probes: tuple[int, ...] = ()
+    rungs: tuple[int, ...] = ()
     starts_with_recipe: bool = False
     stopped_trials_count: bool = False  # Tune tells Optuna that a stopped trial is complete
     budget: float = np.inf
@@ -95,10 +95,10 @@ def replay(table: Table, player: Player, seed: int) -> tuple[float, float]:
         tried.append(index)
         study.enqueue_trial(table.params[index])
         trial, curve, before = study.ask(table.space), table.curves[index], 0
-        for percent in sorted({*player.probes, *EPOCH_ENDS}):
+        for percent in sorted({*player.rungs, *EPOCH_ENDS}):
             yield EPOCHS * (percent - before) / 100 + EVALUATION_COST
             before = percent
-            if percent in player.probes:
+            if percent in player.rungs:
                 trial.report(curve[percent], percent)
                 if trial.should_prune():
                     if player.stopped_trials_count:
@@ -129,7 +129,7 @@ def _sample(study: optuna.Study, space: dict) -> dict:
 
 
 def from_policy(policy: Policy) -> Player:
-    return Player(policy.sampler, policy.pruner(), policy.probes, starts_with_recipe=True)
+    return Player(policy.sampler, policy.pruner(), policy.rungs, starts_with_recipe=True)
 
 
 def default_tpe(seed: int, number: int) -> optuna.samplers.BaseSampler:

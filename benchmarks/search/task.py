@@ -9,10 +9,10 @@ import numpy as np
 import optuna
 
 from msdf.config.request import make_request, parse_overrides
-from msdf.data.loading import load_corpus
+from msdf.data.corpus import load_corpus
 from msdf.search.dimensions import read_space
 from msdf.search.plan import Plan, make_plan
-from msdf.search.search import Search
+from msdf.search.searcher import Search
 from msdf.search.space import suggest
 
 EPOCHS, TRIALS, LISTED = 3, 24, 16

@@ -6,7 +6,7 @@ sections: `msdf.tune("job.yaml", "search.trials=8", data={"train": frame})`.
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,12 +46,12 @@ def _plan(kind: str, request: Request) -> "Plan":
     searcher: Callable[..., Any]
     if kind == "tune":
         written = read_space(request)
-        from msdf.search.search import Search
+        from msdf.search.searcher import Search
 
         searcher = partial(Search, written=written)
     elif kind == "ablate":
         read_plan(request)  # for its mistakes
-        from msdf.search.ablation import Ablation as searcher
+        from msdf.search.searcher import Ablation as searcher
     else:
         request.check_options([request.job.model.arch])
         from msdf.search.searcher import Single as searcher
@@ -63,27 +63,42 @@ def _plan(kind: str, request: Request) -> "Plan":
     return make_plan(request, searcher)
 
 
-def _study(kind: str, request: Request, quiet: bool) -> dict[str, Any]:
+def _study(kind: str, request: Request, quiet: bool, callbacks: Sequence[Any], scheduler: Any = None) -> dict[str, Any]:
     plan, screen = _plan(kind, request), Screen(quiet)
     screen.plan(plan.outline())
     from msdf.runtime.runner import run_study
+    from msdf.runtime.tuning import TuneOptions
 
-    return run_study(plan, screen)
-
-
-def tune(job: JobSource = None, *overrides: str, quiet: bool = False, **sections: Any) -> dict[str, Any]:
-    """Search for the best settings. Returns what summary.json holds."""
-    return _study("tune", _request(job, overrides, sections), quiet)
+    return run_study(plan, TuneOptions(scheduler, callbacks or ()), screen)
 
 
-def train(job: JobSource = None, *overrides: str, quiet: bool = False, **sections: Any) -> dict[str, Any]:
+def tune(
+    job: JobSource = None,
+    *overrides: str,
+    quiet: bool = False,
+    scheduler: Any = None,
+    callbacks: Sequence[Any] = (),
+    **sections: Any,
+) -> dict[str, Any]:
+    """Search for the best settings. Returns what summary.json holds.
+
+    `scheduler` and `callbacks` are Ray Tune's own, such as `ASHAScheduler()`. msdf supplies the metric and the mode.
+    """
+    return _study("tune", _request(job, overrides, sections), quiet, callbacks, scheduler)
+
+
+def train(
+    job: JobSource = None, *overrides: str, quiet: bool = False, callbacks: Sequence[Any] = (), **sections: Any
+) -> dict[str, Any]:
     """Train one configuration. Returns what summary.json holds."""
-    return _study("train", _request(job, overrides, sections), quiet)
+    return _study("train", _request(job, overrides, sections), quiet, callbacks)
 
 
-def ablate(job: JobSource = None, *overrides: str, quiet: bool = False, **sections: Any) -> dict[str, Any]:
+def ablate(
+    job: JobSource = None, *overrides: str, quiet: bool = False, callbacks: Sequence[Any] = (), **sections: Any
+) -> dict[str, Any]:
     """Run variants over seeds and say which differences are real. Returns what summary.json holds."""
-    return _study("ablate", _request(job, overrides, sections), quiet)
+    return _study("ablate", _request(job, overrides, sections), quiet, callbacks)
 
 
 def check(job: JobSource = None, *overrides: str, command: str | None = None, **sections: Any) -> dict[str, Any]:

@@ -13,6 +13,18 @@ class StudyFailed(UserError):
     """The study ran and no trial gave a model."""
 
 
+class RayDied(UserError):
+    """The private Ray lost a process that it cannot do without, and has to be started again."""
+
+
+class TrialFailed(Exception):
+    """The trial's own fault, which would come again."""
+
+
+class WorkerLost(Exception):
+    """No fault of the trial's, which goes on from its checkpoint."""
+
+
 @contextmanager
 def within(place: str) -> Iterator[None]:
     """Says where a mistake is, at the start of its message."""

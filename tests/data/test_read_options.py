@@ -1,4 +1,4 @@
-"""A model's reading settings hold for files like its own, and for no others."""
+"""A model's reading settings apply only to files that look like its training file."""
 
 import pandas as pd
 import pytest

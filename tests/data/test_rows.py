@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import sys
 
 import pyarrow as pa
@@ -116,3 +117,19 @@ def test_a_row_that_ends_before_its_text_is_kept_and_told(write):
     chunks = stream_texts(write("id,text\n1,one\n2,two\nend\n"), ReadOptions(DataConfig()), on_note=notes.append)
     assert list(chunks) == [["one", "two", ""]]
     assert "1 row of" in notes[-1]
+
+
+def test_a_pipe_whose_preview_ends_inside_a_quoted_cell(pipe, monkeypatch):
+    rows = [(f'"{text}" \\, and\nmore', label) for text, label in numbered(60)]
+    content = as_csv(rows)
+    monkeypatch.setattr("msdf.data.input_file._PIPE_PREVIEW_BYTES", content.index("more", 1000) + 2)
+    pipe(content)
+    assert streamed(None) == [text for text, _ in rows]
+
+
+def test_a_pipe_given_by_its_path():
+    reading, writing = os.pipe()
+    os.write(writing, as_csv().encode())
+    os.close(writing)
+    assert streamed(f"/dev/fd/{reading}") == TEXTS
+    os.close(reading)

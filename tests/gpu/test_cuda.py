@@ -1,6 +1,7 @@
 """The GPU's fast path against the plain float32 model. Needs only what `models` and `training` need."""
 
 import gc
+import io
 
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ from msdf.models.attention import flash_attend
 from msdf.models.heads.options import BUILT_IN
 from msdf.models.packing import Layout, Tokens
 from msdf.models.recurrent import Bidirectional
-from msdf.protocol import Order
 from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
 from msdf.training.trial import TrialRun
@@ -159,31 +159,27 @@ def test_a_step_never_waits_for_the_gpu(inputs, arch):
     assert first != second
 
 
-class Listener:
-    def __init__(self, job, inputs, **order):
-        self.parcels = {}
-        TrialRun(Order(0, job, **order), inputs, GPU, self).run()
-
-    def tell(self, message, parcel=None):
-        self.parcels.setdefault(message["kind"], parcel)
-        return True
-
-    def heartbeat(self, share_done):
-        pass
+def finished(job, inputs, state=None):
+    run = TrialRun(job, inputs, GPU)
+    if state:
+        run.load_state_dict(state)
+    run.run_until(run.steps)
+    return run.best_predictions(False)["validation"]
 
 
 def test_a_checkpoint_leads_to_the_same_result(inputs):
-    job = job_with({"recovery.checkpoint_minutes": 1e-9})
-    whole = Listener(job, inputs).parcels
-    resumed = Listener(job, inputs, checkpoint=whole["checkpoint"]).parcels
-    np.testing.assert_allclose(resumed["finished"]["validation"], whole["finished"]["validation"], atol=0.01)
+    paused, saved = TrialRun(job := job_with({}), inputs, GPU), io.BytesIO()
+    paused.run_until(paused.steps // 2)
+    torch.save(paused.state_dict(), saved)
+    resumed = finished(job, inputs, torch.load(io.BytesIO(saved.getvalue()), map_location="cpu"))
+    np.testing.assert_allclose(resumed, finished(job, inputs), atol=0.01)
 
 
 def test_memory_is_flat_over_twenty_trials(inputs):
     held = []
     for trial in range(20):
         kind = {"model.num_heads": 2 ** (trial % 4), "model.gru_size": 8 << trial % 2, "train.seed": trial % 4}
-        Listener(job_with({"model.dropout": trial / 40} | kind), inputs)
+        finished(job_with({"model.dropout": trial / 40} | kind), inputs)
         gc.collect()
         held.append((torch.cuda.memory_allocated(), torch.cuda.memory_reserved()))
     assert held[-1][0] <= held[3][0] and held[-1][1] <= 1.05 * held[3][1]

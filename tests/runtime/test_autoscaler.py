@@ -2,7 +2,7 @@
 
 import yaml
 
-from msdf.runtime.autoscaler import types_in
+from msdf.runtime.nodes import types_in
 from tests.support.clusters import LocalCluster
 from tests.support.faults import Faults
 from tests.support.processes import free_port, until

@@ -34,7 +34,7 @@ def test_variants_share_their_seeds_and_differ_in_nothing_but_their_changes(abla
     names = ["msdf", "dcu", "vcdm", "bmha", "sum_fusion", "fixed_fusion"]
     assert [(trial.seed, trial.variant) for trial in trials] == [(seed, name) for seed in (10, 11) for name in names]
     assert all(trial.settings == trials[0].settings | trial.params | {"train.seed": trial.seed} for trial in trials)
-    assert not any(map(plan.searcher.probes, trials))
+    assert not any(map(plan.searcher.rungs, trials))
 
 
 def test_other_architectures_get_their_own_recipes(ablation):

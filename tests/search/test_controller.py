@@ -3,7 +3,7 @@
 import pytest
 
 from msdf.search.controller import Controller
-from msdf.search.folder import StudyFolder
+from msdf.search.folder import Checkpoints, StudyFolder
 from msdf.search.storage import Storage
 from tests.support.plans import plan_of
 
@@ -16,14 +16,14 @@ def controller(quick, tmp_path):
 
 
 def lose(controller, cause="the node went"):
-    controller.hear(0, {"kind": "lost", "error": cause}, None)
+    controller.retry(0, cause)
 
 
 def test_a_trial_that_keeps_losing_its_worker_fails_with_the_cause(controller):
     for _ in range(3):
-        assert controller.next_order().number == 0
+        assert controller.next_trial()["number"] == 0
         lose(controller)
-    assert (controller.wanted, controller.record[0].error) == (
+    assert (controller.wanted, controller.storage[0].error) == (
         0,
         "Its worker was lost 3 times, last with: the node went",
     )
@@ -31,15 +31,15 @@ def test_a_trial_that_keeps_losing_its_worker_fails_with_the_cause(controller):
 
 def test_a_trial_that_gets_on_between_losses_is_never_given_up(controller):
     for step in range(10):
-        controller.next_order()
-        controller.hear(0, {"kind": "checkpoint", "step": step}, lambda: b"")
+        controller.next_trial()
+        Checkpoints(controller.folder.out).save(0, step + 1, b"")
         lose(controller)
-    assert controller.record[0].state == "running"
+    assert controller.storage[0].state == "running"
 
 
 def test_a_worker_that_ray_kills_for_memory_comes_back_with_smaller_micro_batches(controller):
     sizes = []
-    while order := controller.next_order():
-        sizes.append((order.job.train.batch_size, order.job.train.micro_batch_size))
+    while spec := controller.next_trial():
+        sizes.append((spec["settings"]["train.batch_size"], spec["settings"]["train.micro_batch_size"]))
         lose(controller, "1 worker(s) were killed due to the node running low on memory.")
     assert sizes == [(16, None), (16, 8), (16, 4)]

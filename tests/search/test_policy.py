@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.search import replay
-from msdf.search.policy import Policy
+from msdf.search.searcher import Policy
 
 
 @pytest.mark.parametrize(("data", "slack"), [("ag_news", 0.002), ("sms_spam", 0.002), ("banking77", 0.005)])

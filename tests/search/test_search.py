@@ -44,7 +44,7 @@ def test_the_winner_is_the_finalist_that_holds_up_on_fresh_seeds(quick):
     assert (winner.confirms, winner.seed) == (1, 2)
     assert winner.settings == trials[1].settings | {"train.seed": 2}
     assert winner.number in plan.searcher.worth_keeping(trials)
-    assert plan.searcher.probes(trials[1]) and not plan.searcher.probes(winner)
+    assert plan.searcher.rungs(trials[1]) and not plan.searcher.probes(winner)
     assert plan.searcher.winner(trials[:6]).number == 2  # until every rerun is done
     for state, owed, origin in (("failed", 0, 1), ("pruned", 1, None)):
         cut = [replace(t, state=state, validation=None) if (t.confirms, t.seed) == (2, 2) else t for t in trials]
@@ -66,7 +66,7 @@ def test_a_hopeless_trial_is_pruned_and_optuna_is_told_so(quick, in_process, tmp
 
 def test_without_pruning_no_trial_is_looked_at_early(quick):
     plan = plan_of("tune", *quick, "search.prune=false", "search.trials=1")
-    assert plan.searcher.probes(play(plan).trials[0]) == ()
+    assert plan.searcher.rungs(play(plan).trials[0]) == ()
 
 
 def test_a_time_budget_ends_the_search_but_not_before_it_has_a_model(quick, in_process, tmp_path):

@@ -1,64 +1,68 @@
-"""Runs a study's trials in this process. Everything but Ray is real: the record, training, MLflow and the report."""
+"""Runs a study's trials in this process, in Tune's place. The record, training, MLflow and the report are real."""
 
 from contextlib import contextmanager
 from types import SimpleNamespace
-from unittest import mock
 
 import torch
 
-from msdf.search.controller import Controller
+from msdf.runtime.worker import Worker
+from msdf.search.folder import Checkpoints
 from msdf.training.distributed import DistributedContext
-from msdf.training.trial import TrialRun
+
+_pending = {}
 
 
-class _DriverFailed(BaseException):
-    """Carries the driver's own error past the trial's handlers, as if they were in another process."""
+def _reach(number, moment):
+    _pending.pop((number, moment), lambda: None)()
 
 
-class Reporter:
-    def __init__(self, controller, number):
-        self.controller, self.number = controller, number
+def _run_trial(spec, worker, controller):
+    number, checkpoints = spec["number"], Checkpoints(controller.folder.out)
 
-    def tell(self, message, parcel=None):
+    def fetch(what):
+        _reach(number, what)
+        return getattr(worker, what)()
+
+    _reach(number, "started")
+    worker.start(spec, checkpoints.latest(number))
+    while number in controller.live:
         try:
-            return self.controller.hear(self.number, message, lambda: parcel)
+            result = worker.advance()
         except Exception as error:
-            raise _DriverFailed(error) from None
-
-    def heartbeat(self, share_done):
-        pass
+            return controller.fail(number, f"{type(error).__name__}: {error}")
+        if result is None:
+            checkpoints.save(number, *worker.checkpoint())
+            continue
+        _reach(number, "point")
+        if result.get("done"):
+            _reach(number, "finished")
+        stops = controller.is_late(result) or controller.should_prune(number, result)
+        controller.report(number, result, fetch)
+        if stops:
+            controller.prune(number)
 
 
 @contextmanager
-def starting(plan, controller, stop):
+def starting(plan, controller, options, stop):
     inputs = {name: view.inputs() for name, view in plan.tokenized.encoders.items()}
+    worker = Worker(inputs, DistributedContext(torch.device("cpu")), lambda share_done: None)
 
     def run():
-        while not stop.is_set() and (order := controller.next_order()):
-            reporter = Reporter(controller, order.number)
-            try:
-                TrialRun(order, inputs[order.job.model.source], DistributedContext(torch.device("cpu")), reporter).run()
-            except _DriverFailed as failure:
-                raise failure.args[0] from failure.args[0].__cause__
-            except Exception as error:
-                reporter.tell({"kind": "failed", "error": f"{type(error).__name__}: {error}"})
+        while not stop.is_set() and (spec := controller.next_trial()):
+            _run_trial(spec, worker, controller)
 
-    yield SimpleNamespace(run=run, fleet=SimpleNamespace(slot="this process", status={}))
+    yield SimpleNamespace(run=run, size="this process", groups=[])
 
 
 @contextmanager
-def at(number, kind, action):
-    """Calls `action` once, just before the driver hears that kind of message from that trial."""
-    hear, pending = Controller.hear, [action]
-
-    def hooked(controller, trial, message, parcel):
-        if (trial, message["kind"]) == (number, kind) and pending:
-            pending.pop()()
-        return hear(controller, trial, message, parcel)
-
-    with mock.patch.object(Controller, "hear", hooked):
+def at(number, moment, action):
+    """Calls `action` once, just before the trial has started, gives a point, has finished or gives its weights."""
+    _pending[number, moment] = action
+    try:
         yield
-    assert not pending, f"trial {number} never said {kind}"
+        assert (number, moment) not in _pending, f"trial {number} never reached {moment}"
+    finally:
+        _pending.pop((number, moment), None)
 
 
 def interrupt():

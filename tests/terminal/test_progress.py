@@ -17,11 +17,9 @@ def watched(quick, capsys, monkeypatch):
         monkeypatch.setenv("TERM", "xterm")
         plan, screen = plan_of("tune", *quick, "search.trials=2"), Screen()
         record = SimpleNamespace(trials=[])
-        controller = SimpleNamespace(
-            searcher=plan.searcher, job=plan.job, record=record, live={2: 0}, wanted=2, total=4
-        )
-        slots = {0: {"trial": 2, "share_done": 0.5, "device": "cpu"}}
-        progress = Progress(screen, controller, lambda: slots)
+        controller = SimpleNamespace(searcher=plan.searcher, job=plan.job, storage=record, live={2}, wanted=2, total=4)
+        groups = [{"trial": 2, "share_done": 0.5, "device": "cpu"}]
+        progress = Progress(screen, controller, lambda: groups)
         record.trials = play(plan, lambda trial: [0.75, "Diverged: [/red]\ntraceback"][trial.number]).trials
         with progress:
             pass

@@ -1,11 +1,10 @@
 import io
+import random
 
 import numpy as np
 import pytest
 import torch
 
-from msdf.protocol import Order
-from msdf.tasks.metrics import score
 from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
 from msdf.training.trial import Diverged, TrialRun
@@ -13,85 +12,74 @@ from msdf.training.trial import Diverged, TrialRun
 CPU = DistributedContext(torch.device("cpu"))
 
 
-class Listener:
-    def __init__(self, job, inputs, stop_at=None, **order):
-        self.heard, self.stop_at = [], stop_at
-        TrialRun(Order(0, job, **order), inputs, CPU, self).run()
-
-    def tell(self, message, parcel=None):
-        self.heard.append((message, parcel))
-        return self.stop_at is None or message.get("percent") != self.stop_at
-
-    def heartbeat(self, share_done):
-        pass
-
-    def all(self, kind):
-        return [(message, parcel) for message, parcel in self.heard if message["kind"] == kind]
-
-    @property
-    def evaluations(self):
-        return [message for message, _ in self.all("point") if "validation" in message]
-
-    @property
-    def predictions(self):
-        return self.all("finished")[0][1]["validation"]
+def finished(job, inputs):
+    run = TrialRun(job, inputs, CPU)
+    return run, run.run_until(run.steps)
 
 
-def test_a_seed_gives_one_result_whatever_ran_before_or_looked_on(prepared):
-    first = Listener(*prepared())
-    other = Listener(*prepared({"train.seed": 1}))
-    again = Listener(*prepared(), probes=(10, 50))
-    assert np.array_equal(first.predictions, again.predictions)
-    assert not np.array_equal(first.predictions, other.predictions)
-    assert set(first.evaluations[-1]["signals"]) == {"fusion_weight", "gate_shift"}
+def predictions(run):
+    return run.best_predictions(with_test=False)["validation"]
+
+
+def moved(run, job, inputs, change=lambda state: None):
+    """A new trial that has taken this one's state through a file."""
+    torch.save(run.state_dict(), file := io.BytesIO())
+    change(state := torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    (other := TrialRun(job, inputs, CPU)).load_state_dict(state)
+    return other
+
+
+def test_a_seed_gives_one_result_whatever_ran_before(prepared):
+    (first, curve), (other, _), (again, _) = (finished(*prepared({"train.seed": seed})) for seed in (0, 1, 0))
+    assert np.array_equal(predictions(first), predictions(again))
+    assert not np.array_equal(predictions(first), predictions(other))
+    assert set(curve[-1]["signals"]) == {"fusion_weight", "gate_shift"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_paused_scored_and_moved_at_any_steps_it_gives_the_same_numbers(prepared, seed):
+    job, inputs = prepared({"train.evals_per_epoch": 2, "train.remedy": ["none", "balanced_sampling", "focal"][seed]})
+    whole, expected = finished(job, inputs)
+    run, curve = TrialRun(job, inputs, CPU), []
+    for step in [*sorted(random.Random(seed).sample(range(1, whole.steps), 5)), whole.steps]:
+        run = moved(run, job, inputs)
+        curve += run.run_until(step)
+        run.score_sample()
+        assert (run.step, run.done) == (step, step == whole.steps)
+    assert curve == expected
+    assert np.array_equal(predictions(run), predictions(whole))
+    assert all(np.array_equal(value, whole.best_weights()[name]) for name, value in run.best_weights().items())
 
 
 def test_it_learns_and_keeps_its_best_evaluation_not_its_last(prepared):
     settings = {"train.lr": 3e-3, "train.epochs": 12, "train.schedule": "constant", "search.metric": "loss"}
     job, inputs = prepared(settings | {"train.patience": 2})
-    run = Listener(job, inputs)
-    losses = [point["validation"]["loss"] for point in run.evaluations]
-    assert len(losses) < 12 and np.argmin(losses) == len(losses) - 3
-    result = run.all("finished")[0][0]
+    run, curve = finished(job, inputs)
+    losses, result = [point["validation"]["loss"] for point in curve], run.best()
+    assert run.done and len(losses) < 12 and np.argmin(losses) == len(losses) - 3
     assert (result["validation"]["loss"], result["best_epoch"]) == (min(losses), len(losses) - 2)
     assert result["validation"]["accuracy"] > 0.7
 
     fresh = Learner(job, inputs, CPU)
-    fresh.model.load_state_dict({name: torch.tensor(value) for name, value in run.all("weights")[0][1].items()})
-    assert score(inputs.labels["validation"], fresh.predict("validation")[0]) == result["validation"]
+    fresh.model.load_state_dict({name: torch.tensor(value) for name, value in run.best_weights().items()})
+    assert inputs.task.score(inputs.labels["validation"], fresh.predict("validation")[0]) == result["validation"]
 
 
 def test_evaluations_are_spread_evenly(prepared):
-    run = Listener(*prepared({"train.evals_per_epoch": 3, "train.batch_size": 20}))
-    assert [point["epoch"] for point in run.evaluations] == pytest.approx([n / 3 for n in range(1, 7)], abs=0.09)
-
-
-def test_a_pruned_trial_stops_there(prepared):
-    run = Listener(*prepared(), probes=(20, 70), stop_at=20)
-    assert [message["kind"] for message, _ in run.heard] == ["started", "point"]
-
-
-def test_every_checkpoint_leads_to_the_same_result(prepared):
-    job, inputs = prepared({"recovery.checkpoint_minutes": 1e-9})
-    whole = Listener(job, inputs)
-    assert len(whole.all("checkpoint")) >= 3
-    for message, checkpoint in whole.all("checkpoint"):
-        resumed = Listener(job, inputs, checkpoint=checkpoint)
-        assert resumed.heard[0][0]["step"] == message["step"] > 0
-        assert np.array_equal(resumed.predictions, whole.predictions)
-        assert resumed.evaluations[-1] == whole.evaluations[-1]
+    _, curve = finished(*prepared({"train.evals_per_epoch": 3, "train.batch_size": 20}))
+    assert [point["epoch"] for point in curve] == pytest.approx([n / 3 for n in range(1, 7)], abs=0.09)
 
 
 def test_divergence_is_named(prepared):
     with pytest.raises(Diverged, match="became nan"):
-        Listener(*prepared({"train.lr": 1e30}))
+        finished(*prepared({"train.lr": 1e30}))
 
 
-def test_a_checkpoint_from_an_unfused_optimizer_goes_on_the_same(prepared):
-    job, inputs = prepared({"recovery.checkpoint_minutes": 1e-9})
-    whole = Listener(job, inputs)
-    saved, unfused = torch.load(io.BytesIO(whole.all("checkpoint")[0][1])), io.BytesIO()
-    for group in saved["optimizer"]["param_groups"]:
-        group["fused"] = None
-    torch.save(saved, unfused)
-    assert np.array_equal(Listener(job, inputs, checkpoint=unfused.getvalue()).predictions, whole.predictions)
+def test_a_state_from_an_unfused_optimizer_goes_on_the_same(prepared):
+    def unfuse(state):
+        for group in state["optimizer"]["param_groups"]:
+            group["fused"] = None
+
+    (run := TrialRun(*prepared(), CPU)).run_until(10)
+    (run := moved(run, *prepared(), unfuse)).run_until(run.steps)
+    assert np.array_equal(predictions(run), predictions(finished(*prepared())[0]))

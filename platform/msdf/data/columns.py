@@ -161,13 +161,13 @@ def _text_candidates(table: Table, free: Sequence[int]) -> list[int]:
     if prose := [at for at in worded if _holds_prose(table.sample[at])]:
         return prose
     varied = [at for at in worded if not holds_categories(table.sample[at])] or worded
-    longest = max((mean_length(table.sample[at]) for at in varied), default=0)
-    return [at for at in varied if mean_length(table.sample[at]) > longest / 2]
+    longest = max((_mean_length(table.sample[at]) for at in varied), default=0)
+    return [at for at in varied if _mean_length(table.sample[at]) > longest / 2]
 
 
 def _could_be_label(table: Table, position: int) -> bool:
     cells = table.sample[position]
-    if mean_length(cells) >= max(map(mean_length, table.sample)):
+    if _mean_length(cells) >= max(map(mean_length, table.sample)):
         return False
     too_few_to_repeat = len(cells) < 20 and not _holds_prose(cells)
     return holds_numbers(cells) or holds_categories(cells) or too_few_to_repeat
@@ -256,6 +256,9 @@ def _refuse_empty(table: Table) -> None:
         raise UserError(f"{table.name} has no data rows. Check that it is the right file, and was saved whole.")
 
 
+# What a name, or a column's first cells, look like
+
+
 def name_key(name: str) -> str:
     """The same for 'Review Text ' and 'review_text'."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
@@ -286,7 +289,7 @@ def holds_categories(cells: Sequence[str]) -> bool:
 def _holds_prose(cells: Sequence[str]) -> bool:
     values = filled(cells)
     wordy = sum(_WORDS.search(value) is not None for value in values)
-    return wordy > len(values) / 2 and mean_length(cells) >= 8 and not holds_categories(values)
+    return wordy > len(values) / 2 and _mean_length(cells) >= 8 and not holds_categories(values)
 
 
 def are_scores(labels: Collection[str]) -> bool:
@@ -309,5 +312,5 @@ def _holds_splits(name: str, cells: Sequence[str]) -> bool:
     return nearly_all and "train" in roles and len(set(roles) - {None}) > 1
 
 
-def mean_length(cells: Sequence[str]) -> float:
+def _mean_length(cells: Sequence[str]) -> float:
     return sum(map(len, filled(cells))) / max(len(cells), 1)

@@ -88,10 +88,7 @@ def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}
 
 
 def load_labelled(
-    source: str | None,
-    options: ReadOptions,
-    task: Task,
-    trained_names: Mapping[str, str] = {},
+    source: str | None, options: ReadOptions, task: Task, trained_names: Mapping[str, str] = {}
 ) -> tuple[Split, Task, DataReport]:
     """Read a labelled file for a saved model's `task`. The returned task adds any labels that the model lacks.
 

@@ -104,9 +104,9 @@ def read_delimited(text: TextFile, options: ReadOptions) -> Table:
     return grid.table(_rows(text, dialect), notes)
 
 
-def _rows(text: TextFile, dialect: Dialect) -> Iterator[Row]:
-    # Strict, or one stray quote would silently swallow the rows after it.
-    reader, last_good_line = dialect.split(text.lines(), strict=True), 0
+def _rows(text: TextFile, dialect: Dialect, preview: bool = False) -> Iterator[Row]:
+    # The full read is strict, or one stray quote would silently swallow the rows after it.
+    reader, last_good_line = dialect.split(text.lines(preview), strict=not preview), 0
     try:
         for row in reader:
             last_good_line = getattr(reader, "line_num", 0)
@@ -116,12 +116,7 @@ def _rows(text: TextFile, dialect: Dialect) -> Iterator[Row]:
 
 
 def _first_rows(text: TextFile, dialect: Dialect) -> list[Row]:
-    rows: list[Row] = []
-    try:
-        rows.extend(islice(dialect.split(text.lines(preview=True), strict=False), SAMPLE_ROWS))
-    except csv.Error as error:
-        raise UserError(f"{text.name}, row {len(rows) + 1:,}: {_explain(error)}") from None
-    return rows
+    return list(islice(_rows(text, dialect, preview=True), SAMPLE_ROWS))
 
 
 def _find_dialect(text: TextFile, config: DataConfig) -> Dialect | None:
@@ -174,8 +169,9 @@ def _up_to_sample_size(lines: Iterable[str]) -> str:
 def _ask_clevercsv(sample: str, separators: list[str]) -> Dialect | None:
     # CleverCSV does not see a quote that follows a space, as in `label, "text"`.
     first_row = re.search(r".*[,;].*", sample)
-    padded = bool(first_row and not re.search(r"[,;]\S", re.sub('".*"', "x", first_row[0])))
-    if padded := padded and bool(_PADDED_QUOTE.search(sample)):
+    always_spaced = first_row is not None and not re.search(r"[,;]\S", re.sub('".*"', "x", first_row[0]))
+    padded = always_spaced and _PADDED_QUOTE.search(sample) is not None
+    if padded:
         sample = _PADDED_QUOTE.sub(r'\1"', sample)
     if not _ESCAPED_QUOTE.search(sample):
         sample = sample.replace("\\", "x")

@@ -246,7 +246,7 @@ def _read_workbook(file: InputFile, options: ReadOptions) -> Table:
             "If it is an archive, unpack it; otherwise save it again as xlsx or CSV, without a password."
         ) from None
     longest = max(sheets, key=lambda sheet: sheet.height, default=None)
-    if longest is None or not (longest.height or options.config.sheet):
+    if longest is None or not (longest.height or longest.name in (options.config.sheet, options.trained.sheet)):
         raise UserError(f"{file.name} has no visible sheet with rows in it.")
     others = listing(sheet.name for sheet in sheets if sheet.height and sheet is not longest)
     note = f"Read the longest sheet of {file.name}, '{longest.name}', and not {others}; set data.sheet for another."

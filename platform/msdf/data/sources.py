@@ -23,7 +23,7 @@ _SPLIT_FILE = re.compile(
     re.IGNORECASE,
 )
 _NAMES_A_SPLIT = re.compile(rf"(?<![a-z])({_SPLIT})(?![a-z])", re.IGNORECASE)
-_NO_DATA = re.compile(r"\..*|(readme|licen[cs]e)(\.\w+)?|(state|dataset_(dict|infos?))\.json|.*\.pyc?", re.IGNORECASE)
+_NOT_DATA = re.compile(r"\..*|(readme|licen[cs]e)(\.\w+)?|(state|dataset_(dict|infos?))\.json|.*\.pyc?", re.IGNORECASE)
 _DOCUMENT_SUFFIXES = (".txt", ".text", ".md")
 _LAYOUT_KEYS = ("name", "version", "description", "data_dir", "data_files")
 
@@ -196,7 +196,7 @@ def _data_files(folder: Path) -> list[Path]:
     files = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__"))]
-        files += [Path(parent, name) for name in names if not _NO_DATA.fullmatch(name)]
+        files += [Path(parent, name) for name in names if not _NOT_DATA.fullmatch(name)]
     return sorted(files)
 
 
@@ -228,15 +228,11 @@ def _read_shards(name: str, files: Sequence[InputFile], options: ReadOptions) ->
             notes.extend(table.notes[reported:])
             reported = 0
 
-    sample = [
-        [
-            cell
-            for table in opened
-            if (place := _position_in(first, at, table)) is not None
-            for cell in table.sample[place]
-        ]
-        for at in range(len(first.columns))
-    ]
+    sample: list[list[str]] = [[] for _ in first.columns]
+    for table in opened:
+        for position, cells in enumerate(sample):
+            if (place := _position_in(first, position, table)) is not None:
+                cells += table.sample[place]
     return replace(first, name=name, sample=[cells[:SAMPLE_ROWS] for cells in sample], chunks=chunks, notes=notes)
 
 

@@ -74,8 +74,8 @@ def _usable_rows(
     """The distinct texts, and each file's rows that have a text and a label."""
     texts, text_ids = _number_strings([rows.texts for rows in files.values()])
     no_text, group_ids = _empty_string_id(texts), _group_ids(files)
-    alike = _first_near_duplicate(texts) if config.same_text == "loose" else np.arange(len(texts))
-    if variants := int((alike != np.arange(len(texts))).sum()):
+    loose_ids = _first_near_duplicate(texts) if config.same_text == "loose" else np.arange(len(texts))
+    if variants := int((loose_ids != np.arange(len(texts))).sum()):
         log.notes.append(
             f"Found {count(variants, 'near-duplicate')}: a text that differs from another only in case or spacing "
             "counts as that text, so that it does not cross the splits. Set data.same_text=exact to tell them apart."
@@ -83,7 +83,7 @@ def _usable_rows(
     splits = {}
     for (role, rows), ids in zip(files.items(), text_ids, strict=True):
         labels = targets[role].values if targets[role].known.any() else None
-        splits[role] = SplitIndex(ids, alike[ids], labels, group_ids.get(role), rows.last_lengths)
+        splits[role] = SplitIndex(ids, loose_ids[ids], labels, group_ids.get(role), rows.last_lengths)
         if labels is None:
             continue
         # A test row is scored even with an empty text, as it is when the saved model predicts the file.
@@ -213,7 +213,7 @@ def _limit_rows(train: SplitIndex, task: Task, max_rows: int | None, seed: int, 
 _INVISIBLE = re.compile("[\u00ad\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff]")
 # A space matters only between two words of a script that uses spaces.
 _NO_WORD = r"[\W\u0e00-\u0eff\u3040-\u9fff]"
-_IDLE_SPACE = re.compile(f" (?:(?<={_NO_WORD} )|(?={_NO_WORD}))")
+_IGNORED_SPACE = re.compile(f" (?:(?<={_NO_WORD} )|(?={_NO_WORD}))")
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _SPACES = bytes(code for code in range(128) if chr(code).isspace())
 
@@ -227,7 +227,7 @@ def _first_near_duplicate(texts: pa.Array) -> np.ndarray:
     firsts = np.arange(len(texts), dtype=np.int32)
     seen: dict[str, int] = {}
     for index in suspects.tolist():
-        plain = _IDLE_SPACE.sub("", " ".join(_folded(texts[index].as_py()).split()))
+        plain = _IGNORED_SPACE.sub("", " ".join(_folded(texts[index].as_py()).split()))
         firsts[index] = seen.setdefault(plain, index)
     return firsts
 

@@ -1,3 +1,1 @@
-"""Everything that imports Ray."""
-
-HEAD = "node:__internal_head__"  # the resource that only a head node has
+"""Everything that imports Ray, and a study's run from start to end."""

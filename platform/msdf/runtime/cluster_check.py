@@ -13,7 +13,7 @@ from msdf.config.request import make_request, parse_overrides
 from msdf.config.schema import Job, ResourcesConfig
 from msdf.errors import UserError
 from msdf.runtime.cluster_file import NodeType, Outline, read_cluster_file
-from msdf.search.capacity import Nodes, Slot, size_slot, training_nodes
+from msdf.runtime.nodes import GroupSize, Nodes, size_group, training_nodes
 
 _WITHOUT_DATA = {"data.folder": None, "data.train": "(not read)"}
 
@@ -102,15 +102,15 @@ def _describe_fit(resources: ResourcesConfig, outline: Outline) -> str:
         if nodes in training and not node.is_sized:
             return f"not known offline: give node type '{node.name}' its resources, such as {{CPU: 4, GPU: 1}}"
     # On CPUs, the number of trials worth running at once depends on the command and the data. This is the most.
-    slot = size_slot(resources, cluster, useful=sys.maxsize)
-    room = slot.count_on(_best_mix(slot, training, outline.most_workers))
+    group = size_group(resources, cluster, useful=sys.maxsize)
+    room = group.count_on(_best_mix(group, training, outline.most_workers))
     if not room:
-        raise UserError(f"A trial needs {slot}, and max_workers ({outline.most_workers}) allows too few nodes for it.")
+        raise UserError(f"A trial needs {group}, and max_workers ({outline.most_workers}) allows too few nodes for it.")
     at_once = room if resources.concurrent_trials == "auto" else min(room, resources.concurrent_trials)
-    text = f"up to {at_once} at once, each on {slot}"
+    text = f"up to {at_once} at once, each on {group}"
     if resources.concurrent_trials not in ("auto", at_once):
         text += f"; resources.concurrent_trials asks for {resources.concurrent_trials}"
-    if not slot.gpus and resources.cpus_per_worker == resources.concurrent_trials == "auto":
+    if not group.gpus and resources.cpus_per_worker == resources.concurrent_trials == "auto":
         text += "; a study that runs fewer at once gives each more CPUs"
     return text
 
@@ -120,10 +120,10 @@ def _nodes(node: NodeType, most_workers: int) -> Nodes:
     return Nodes(node.resources.get("CPU", 0), node.resources.get("GPU", 0), math.inf, count, node.is_head)
 
 
-def _best_mix(slot: Slot, training: list[Nodes], most_workers: int) -> list[Nodes]:
+def _best_mix(group: GroupSize, training: list[Nodes], most_workers: int) -> list[Nodes]:
     """The cluster's own limit on workers can be below the sum of its node types' limits."""
     mix = []
-    for nodes in sorted(training, key=lambda nodes: -slot.workers_on(replace(nodes, count=1))):
+    for nodes in sorted(training, key=lambda nodes: -group.workers_on(replace(nodes, count=1))):
         mix.append(nodes if nodes.is_head else replace(nodes, count=min(nodes.count, most_workers)))
         most_workers -= 0 if nodes.is_head else mix[-1].count
     return mix

@@ -1,23 +1,103 @@
-"""The nodes that a study has now, and those that an autoscaler may give it."""
+"""The nodes that a study has, those that an autoscaler may give it, and how many worker groups fit on them."""
 
 import json
 import math
 import os
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+import joblib
 import psutil
 import ray
-from ray._private import utils
+import yaml
 
-from msdf.runtime import HEAD, autoscaler
-from msdf.search.capacity import Nodes
+from msdf.config.schema import ResourcesConfig
+from msdf.errors import UserError
+from msdf.runtime.ray_private import kuberay_config
+
+HEAD = "node:__internal_head__"  # the resource that only a head node has
+_CPUS_FOR_A_GPU = 4
+_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """Nodes of one kind."""
+
+    cpus: float
+    gpus: float
+    memory: float  # bytes; infinite where unknown
+    count: int
+    is_head: bool = False
+
+
+@dataclass(frozen=True)
+class GroupSize:
+    """What one worker group books: the workers of one trial, kept warm from trial to trial."""
+
+    workers: int
+    cpus: int
+    gpus: float
+    memory: float = 0  # a worker's estimated need, which limits how many are started unasked
+
+    @property
+    def resources(self) -> dict[str, float]:
+        """One worker's, in Ray's terms."""
+        return {"CPU": self.cpus} | ({"GPU": self.gpus} if self.gpus else {})
+
+    def workers_on(self, nodes: Nodes) -> int:
+        fitting = nodes.cpus // self.cpus
+        if self.gpus:
+            fitting = min(fitting, int(nodes.gpus) * math.floor(1 / self.gpus + 1e-6))
+        if self.memory and math.isfinite(nodes.memory):
+            fitting = min(fitting, max(nodes.memory // self.memory, self.workers))
+        return int(fitting) * nodes.count
+
+    def count_on(self, cluster: list[Nodes]) -> int:
+        return sum(map(self.workers_on, cluster)) // self.workers
+
+    def __str__(self) -> str:
+        gpus = f" and {self.gpus:g} GPU" if self.gpus else ""
+        return f"{self.workers} worker{'s' * (self.workers > 1)} with {self.cpus} CPU{'s' * (self.cpus > 1)}{gpus}"
+
+
+def training_nodes(cluster: list[Nodes]) -> list[Nodes]:
+    """The head trains only in a cluster that has no other node, and can have none."""
+    return [nodes for nodes in cluster if not nodes.is_head and nodes.count] or cluster
+
+
+def size_group(config: ResourcesConfig, largest: list[Nodes], useful: int, worker_memory: float = 0) -> GroupSize:
+    """The size for a cluster at its largest. On CPUs, at most `useful` trials share all the cores."""
+    cluster, workers = training_nodes(largest), config.workers_per_trial
+    gpus = float(any(nodes.gpus for nodes in cluster)) if config.gpus_per_worker == "auto" else config.gpus_per_worker
+    if 0 < gpus < 1 and workers > 1:
+        raise UserError(
+            "A trial's workers cannot share a GPU: with resources.workers_per_trial above 1, use whole GPUs."
+        )
+    memory = worker_memory if config.concurrent_trials == "auto" and not gpus else 0
+    if config.cpus_per_worker != "auto":
+        cpus = config.cpus_per_worker
+    elif gpus:
+        shares = [nodes.cpus * gpus // nodes.gpus for nodes in cluster if nodes.gpus]
+        cpus = max(int(min([*shares, _CPUS_FOR_A_GPU])), 1)
+    else:
+        asked = useful if config.concurrent_trials == "auto" else config.concurrent_trials
+        groups = max(min(asked, GroupSize(workers, 1, 0, memory).count_on(cluster)), 1)
+        sizes = range(int(max(nodes.cpus for nodes in cluster)), 0, -1)
+        cpus = next((size for size in sizes if GroupSize(workers, size, 0, memory).count_on(cluster) >= groups), 1)
+    group = GroupSize(workers, cpus, gpus, memory)
+    if not group.count_on(cluster):
+        kinds = "; ".join(f"{nodes.count} x ({nodes.cpus:g} CPUs, {nodes.gpus:g} GPUs)" for nodes in cluster)
+        raise UserError(f"A trial needs {group}, and the nodes that can train do not hold that: {kinds}.")
+    return group
 
 
 def this_machine() -> list[Nodes]:
     import torch
 
     memory = psutil.virtual_memory().available
-    return [Nodes(utils.get_num_cpus(override_docker_cpu_warning=True), torch.cuda.device_count(), memory, 1, True)]
+    return [Nodes(joblib.cpu_count(), torch.cuda.device_count(), memory, 1, True)]
 
 
 def use_the_nodes_cpus() -> None:
@@ -26,7 +106,7 @@ def use_the_nodes_cpus() -> None:
     if os.environ.get("OMP_NUM_THREADS") == "1" and "OMP_NUM_THREADS" not in job["runtime_env"].get("env_vars", {}):
         import torch
 
-        os.environ["OMP_NUM_THREADS"] = str(cpus := max(int(this_machine()[0].cpus), 1))
+        os.environ["OMP_NUM_THREADS"] = str(cpus := joblib.cpu_count())
         torch.set_num_threads(cpus)
 
 
@@ -48,11 +128,51 @@ class Cluster:
     @classmethod
     def joined(cls) -> "Cluster":
         head = next(node for node in ray.nodes() if node["Alive"] and HEAD in node["Resources"])
-        types = ray.get(ray.remote(num_cpus=0, resources={HEAD: 0.001})(autoscaler.worker_types).remote())
+        types = ray.get(ray.remote(num_cpus=0, resources={HEAD: 0.001})(worker_types).remote())
         return cls(head["NodeID"], [_nodes(resources, count) for resources, count in types])
+
+    def drivers_node(self) -> dict[str, float]:
+        """The resource that places an actor beside the driver, and so beside the study's folder."""
+        on_head = ray.get_runtime_context().get_node_id() == self.head_id
+        return {HEAD if on_head else f"node:{ray.util.get_node_ip_address()}": 0.001}
 
     def present(self) -> list[Nodes]:
         return self.fixed or [_nodes(node["Resources"]) for node in ray.nodes() if node["Alive"]]
 
     def largest(self, present: list[Nodes]) -> list[Nodes]:
         return [*(nodes for nodes in present if nodes.is_head), *self.launchable] if self.launchable else present
+
+
+def worker_types() -> list[tuple[dict[str, float], int]]:
+    """Each type's resources, and the most nodes of it. Empty for a cluster of fixed size.
+
+    Ray does not publish that, so this runs on the head and reads the autoscaler's own configuration.
+    """
+    config = _from_monitor() or _from_kuberay()
+    return types_in(config) if config else []
+
+
+def types_in(config: dict[str, Any]) -> list[tuple[dict[str, float], int]]:
+    most = config["max_workers"]
+    counted = (
+        (kind.get("resources", {}), min(kind.get("max_workers", 0 if name == config["head_node_type"] else most), most))
+        for name, kind in config["available_node_types"].items()
+    )
+    return [(resources, count) for resources, count in counted if count]
+
+
+def _from_monitor() -> dict[str, Any] | None:
+    """`ray up` and `ray start --autoscaling-config` name the file to the head's monitor process."""
+    ours = f"--gcs-address={ray.get_runtime_context().gcs_address}"
+    for process in psutil.process_iter(["cmdline"]):
+        if ours in (arguments := process.info["cmdline"] or []):
+            for name, _, path in (argument.partition("=") for argument in arguments):
+                if name == "--autoscaling-config":
+                    return yaml.safe_load(Path(process.cwd(), os.path.expanduser(path)).read_text())
+    return None
+
+
+def _from_kuberay() -> dict[str, Any] | None:
+    if not ("RAY_CLUSTER_NAME" in os.environ and _NAMESPACE.exists()):
+        return None
+    return kuberay_config(os.environ["RAY_CLUSTER_NAME"], _NAMESPACE.read_text())

@@ -2,10 +2,11 @@
 
 import errno
 import gc
+import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -15,13 +16,13 @@ from sqlalchemy.exc import OperationalError
 from msdf.config.request import Origin, portable
 from msdf.config.schema import make_job, nest
 from msdf.config.secrets import public, redact, remove_leaks
-from msdf.data.loading import save_table
-from msdf.errors import StudyFailed, UserError, first_line
+from msdf.data.formats import save_table
+from msdf.errors import RayDied, StudyFailed, UserError, first_line
 from msdf.files import write_json
 from msdf.runtime.backup import Backup
-from msdf.runtime.execution import check_resources, starting
 from msdf.runtime.results import predict_test, save_winner, summarise
 from msdf.runtime.surroundings import listen, noise_to, stop_requests
+from msdf.runtime.tuning import TuneOptions, check, starting
 from msdf.search.controller import Controller
 from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
@@ -38,16 +39,16 @@ T = TypeVar("T")
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
-def run_study(plan: Plan, screen: Screen) -> dict[str, Any]:
+def run_study(plan: Plan, options: TuneOptions, screen: Screen) -> dict[str, Any]:
     """Returns what it wrote to summary.json."""
-    check_resources(plan)
+    check(plan, options)
     check_artifact_store(plan.job.tracking)
     for view in plan.tokenized.encoders.values():
         view.weights  # noqa: B018 - fetched now, so that a fault in them is told before Ray starts
     folder = StudyFolder(plan.out)
     try:
         with folder.locked(), stop_requests() as stop:
-            run = _Run(plan, folder, screen)
+            run = _Run(plan, options, folder, screen)
             with noise_to(folder.log, run.scrub):
                 summary = run.complete(stop)
     except (KeyboardInterrupt, SystemExit):  # a second Ctrl-C, or SIGTERM in the moment that Ray has it
@@ -65,17 +66,18 @@ def run_study(plan: Plan, screen: Screen) -> dict[str, Any]:
     screen.outcome(summary)
     if summary["status"] == "failed":
         causes = [line["error"] for line in summary["history"] if line["error"]]
-        raise StudyFailed(f"No trial gave a model. The first failed with:\n{causes[0]}")
+        why = f"The first failed with:\n{causes[0]}" if causes else "The scheduler stopped each before its end."
+        raise StudyFailed(f"No trial gave a model. {why}")
     return summary
 
 
 class _Run:
-    def __init__(self, plan: Plan, folder: StudyFolder, screen: Screen) -> None:
+    def __init__(self, plan: Plan, options: TuneOptions, folder: StudyFolder, screen: Screen) -> None:
         self.backup = Backup(plan.job.recovery.storage, folder) if plan.job.recovery.storage else None
         if self.backup and self.backup.restore():
             screen.say(f"Brought {folder.out} back from its backup.")
             plan = plan.continuing(Origin.of(folder.header()))
-        self.plan, self.folder, self.screen = plan, folder, screen
+        self.plan, self.options, self.folder, self.screen = plan, options, folder, screen
         searcher, corpus = plan.searcher, plan.tokenized.corpus
         tables = {f"data.{split}": str(folder.out / "data" / split) for split in plan.request.tables}
         job = make_job(portable(public(plan.job.settings())) | tables)
@@ -101,9 +103,9 @@ class _Run:
                 save_table(table, path)  # so that a trial's job file can name its data
         if not folder.rows.exists():
             save_rows(folder, corpus)
-        self.record = Storage(folder.record, job.search.metric)
-        self.controller = Controller(job, searcher, self.record, folder, self.scrub)
-        self.mirror = Mirror(plan, folder, self.record)
+        self.storage = Storage(folder.record, job.search.metric)
+        self.controller = Controller(job, searcher, self.storage, folder, self.scrub)
+        self.mirror = Mirror(plan, folder, self.storage)
 
     def scrub(self, text: str) -> str:
         return redact(text, self.mirror.uri, self.plan.job.recovery.storage, self.plan.job.resources.address)
@@ -112,12 +114,11 @@ class _Run:
         try:
             if self.backup:
                 self.backup.start()
-            with ExitStack() as until_shut_down, ExitStack() as cluster:
+            with ExitStack() as cluster:
                 baseline = self._run_trials(stop, cluster)
-                if gc.isenabled():  # a thread that frees one of Ray's handles while Ray shuts down ends the process
-                    gc.disable()
-                    until_shut_down.callback(gc.enable)
-                ending = _in_background(lambda: self._conclude(baseline, stop))  # while Ray shuts down
+                with _without_garbage_collection():
+                    ending = _in_background(lambda: self._conclude(baseline, stop))
+                    cluster.close()
             return ending.result()
         except BaseException:
             stop.set()
@@ -130,31 +131,44 @@ class _Run:
             raise
 
     def _run_trials(self, stop: threading.Event, cluster: ExitStack) -> Future[None]:
-        execution = None
-        if self.controller.wanted:
-            if done := sum(trial.state != "running" for trial in self.plan.searcher.relevant(self.record.trials)):
+        """Returns the baseline's scoring, which goes on beside the trials."""
+        controller, tuning = self.controller, None
+        if controller.wanted:
+            if done := controller.total - controller.wanted:
                 self.screen.say(f"Going on from {done} finished trials.")
             self._write_summary("running")
-            execution = cluster.enter_context(starting(self.plan, self.controller, stop))
+            tuning = cluster.enter_context(starting(self.plan, controller, self.options, stop))
             listen(stop)
-            self.screen.say(f"Each trial gets {execution.fleet.slot}. Ray's log is {self.folder.log}.")
+            self.screen.say(f"Each trial gets {tuning.size}. Ray's log is {self.folder.log}.")
         self.mirror.start()
-        baseline = _in_background(self._find_baseline)
-        if execution:
-            with Progress(self.screen, self.controller, lambda: execution.fleet.status):
-                execution.run()
+        baseline = _in_background(self._score_baseline)
+        if tuning:
+            with Progress(self.screen, controller, lambda: tuning.groups):
+                for restarts in itertools.count():
+                    try:
+                        tuning.run()
+                        break
+                    except RayDied as error:
+                        if restarts == self.plan.job.recovery.retries:
+                            raise RayDied(f"{error}. Nothing is lost: the same command goes on from here.") from None
+                        self.screen.say(f"{error}. Starting Ray again.")
+                    controller.recall()
+                    with _without_garbage_collection():
+                        cluster.close()
+                    tuning = cluster.enter_context(starting(self.plan, controller, self.options, stop))
+                    listen(stop)
         return baseline
 
-    def _find_baseline(self) -> None:
+    def _score_baseline(self) -> None:
         if not self.folder.baseline.exists():
             write_json(self.folder.baseline, score_baseline(self.plan.tokenized.corpus))
 
     def _write_summary(self, status: str) -> None:
-        summary = summarise(snapshot(self.folder, self.record.trials, status), None)
+        summary = summarise(snapshot(self.folder, self.storage.trials, status), None)
         write_json(self.folder.summary, summary | {"mlflow": self.mirror.identifiers()})
 
     def _conclude(self, baseline: Future[None], stop: threading.Event) -> dict[str, Any]:
-        plan, folder, trials = self.plan, self.folder, self.record.trials
+        plan, folder, trials = self.plan, self.folder, self.storage.trials
         winner, test, files = plan.searcher.winner(trials), None, []
         status = "stopped" if self.controller.wanted else "finished" if winner else "failed"
         if winner and status == "finished":
@@ -178,6 +192,18 @@ class _Run:
             if error := self.backup.error:
                 self.screen.say(f"The backup is behind ({error}). The same command again brings it up to date.")
         return summary
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A thread that frees one of Ray's handles while Ray shuts down ends the process."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _in_background(work: Callable[[], T]) -> Future[T]:

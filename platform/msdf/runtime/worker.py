@@ -1,53 +1,148 @@
-"""The function that a slot's Ray Train workers run: trial after trial, until none is left."""
+"""What a Ray Train worker runs: trial after trial, each stepped by its Tune trial's calls."""
 
 import gc
-import pickle
+import io
+import math
 import socket
 import time
 import traceback
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import ray
-import ray.train
+import torch
 
-from msdf.errors import UserError, first_line
-from msdf.runtime.mailbox import WAIT, Message, Parts
+from msdf.config import plugins
+from msdf.config.schema import make_job
+from msdf.config.secrets import redact
+from msdf.errors import TrialFailed, UserError, WorkerLost, first_line
+from msdf.training.allocator import keep_freed_memory
+from msdf.training.distributed import DistributedContext
+from msdf.training.inputs import Inputs
+from msdf.training.trial import Diverged, TrialRun
 
 if TYPE_CHECKING:
-    import torch
+    from msdf.search.controller import TrialSpec
 
 _HEARTBEAT_S = 0.5
+_STEPS_AT_ONCE = 10  # between looks at the loss and at the checkpoint's timer
 
 
-@dataclass
-class _Reporter:
-    mailbox: Any
-    slot: int
-    last_beat: float = 0.0
+class Worker:
+    """The calls that a worker group answers. Each of its workers gets every call, and rank 0's reply counts."""
 
-    def tell(self, message: Message, parcel: Any = None) -> bool:
-        # In a list, the reference travels unresolved: the driver fetches the parcel only if it wants it.
-        boxed = None if parcel is None else [ray.put(parcel)]
-        return ray.get(self.mailbox.tell.remote(self.slot, message, boxed))
+    def __init__(
+        self, inputs: dict[str, Inputs], context: DistributedContext, heartbeat: Callable[[float], None]
+    ) -> None:
+        self.inputs, self.context, self.heartbeat = inputs, context, heartbeat
+        self.run: TrialRun
 
-    def heartbeat(self, share_done: float) -> None:
-        if (now := time.monotonic()) - self.last_beat > _HEARTBEAT_S:
-            self.last_beat = now
-            self.mailbox.heartbeat.remote(self.slot, share_done)
+    def start(self, spec: "TrialSpec", checkpoint: bytes | None) -> None:
+        self._reported = self._saved = time.monotonic()
+        vars(self).pop("run", None)
+        gc.collect()  # the last trial's tensors sit in reference cycles
+        self.spec, self.job = spec, make_job(spec["settings"])
+        self.run = run = TrialRun(
+            self.job, self.inputs[self.job.model.source], self.context, lambda: self.heartbeat(run.step / run.steps)
+        )
+        if checkpoint:
+            run.load_state_dict(torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True))
+        self._saved_step = run.step
+        self._rungs = {math.ceil(run.steps * percent / 100): percent for percent in spec["rungs"]}
+        self._rungs.pop(run.steps, None)
+        self._report_steps = sorted(run.evaluation_steps | self._rungs.keys())
+
+    def advance(self) -> dict[str, Any] | None:
+        """Train to the next rung or evaluation, and give Tune's result. None asks for a checkpoint first."""
+        run = self.run
+        target = next(step for step in self._report_steps if step > run.step)
+        evaluations = []
+        while run.step < target:
+            due = time.monotonic() - self._saved > 60 * self.job.recovery.checkpoint_minutes
+            if self.context.from_leader(due) and run.step > self._saved_step:
+                return None
+            evaluations = run.run_until(min(target, run.step - run.step % _STEPS_AT_ONCE + _STEPS_AT_ONCE))
+        return self._result(evaluations[0] if evaluations else run.position())
+
+    def checkpoint(self) -> tuple[int, bytes]:
+        torch.save(self.run.state_dict() if self.context.rank == 0 else {}, buffer := io.BytesIO())
+        self._saved, self._saved_step = time.monotonic(), self.run.step
+        return self.run.step, buffer.getvalue()
+
+    def predictions(self) -> dict[str, np.ndarray]:
+        return self._predictions
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return self.run.best_weights()
+
+    def _result(self, point: dict[str, Any]) -> dict[str, Any]:
+        """docs/search.md lists the fields."""
+        run, scores = self.run, point.pop("validation", None)
+        result = point | {"training_iteration": self._report_steps.index(run.step) + 1, "evaluated": bool(scores)}
+        if run.step in self._rungs:
+            sample = run.score_sample()
+            result |= sample | {"rung": self._rungs[run.step], "rung_score": sample[run.metric]}
+        if run.done:
+            self._predictions = run.best_predictions(self.spec["predict_test"])
+            result |= {"done": True, "best": run.best()}
+        before, self._reported = self._reported, time.monotonic()
+        return result | (scores or {}) | {"time_this_iter_s": self._reported - before}
 
 
-def _cause(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}\n\n{''.join(traceback.format_tb(error.__traceback__)[-6:])}".strip()
+def serve(pool: Any, group: int, config: dict[str, Any], rank: int, size: int) -> None:
+    """Answers the pool's calls until it has no more for this group."""
+    torch.set_num_threads(config["cpus"])
+    context = DistributedContext(_device(config), rank, size)
+    if config["rendezvous"]:
+        backend = "nccl" if context.device.type == "cuda" else "gloo"
+        torch.distributed.init_process_group(backend, f"{config['rendezvous']}-{group}", world_size=size, rank=rank)
+    for arch, source in config["head_sources"].items():
+        plugins.carry(arch, source)
+    last_beat = 0.0
+
+    def heartbeat(share_done: float) -> None:
+        nonlocal last_beat
+        if (now := time.monotonic()) - last_beat > _HEARTBEAT_S:
+            last_beat = now
+            pool.heartbeat.remote(group, share_done)
+
+    worker = Worker({name: ray.get(ref) for name, ref in config["inputs"].items()}, context, heartbeat)
+    gc.freeze()
+    gc.enable()
+    reply: Any = None
+    while call := context.from_leader(rank == 0 and ray.get(pool.next_call.remote(group, context.device.type, reply))):
+        method, arguments = call
+        if method is None:
+            reply = None
+            continue
+        try:
+            # In a list, the reference passes through the pool without its value being copied there.
+            reply = [ray.put(getattr(worker, method)(*arguments))]
+        except Diverged as error:
+            reply = TrialFailed(f"Diverged: {error}")
+        except Exception as error:
+            frames = "".join(traceback.format_tb(error.__traceback__)[-6:])
+            lost = isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower()
+            cause = redact(f"{type(error).__name__}: {error}\n\n{frames}".strip())
+            reply = WorkerLost(cause) if lost and size > 1 else TrialFailed(cause)
+            if size > 1 or context.device.type != "cpu":  # the workers are out of step, or the GPU may be unusable
+                ray.get(pool.end_group.remote(group, reply))
+                return
+        if 0 < config["gpus"] < 1 and method == "start":
+            torch.cuda.empty_cache()  # the last trial's, or the others on this GPU would go short
 
 
-def _booked_gpu() -> "torch.device":
-    import torch
+def _device(config: dict[str, Any]) -> torch.device:
+    if not config["gpus"] or config["pretend_gpus"]:
+        keep_freed_memory()
+        return torch.device("cpu")
     from ray.train.torch import get_device
 
     try:
         torch.cuda.init()
-        torch.ones(1, device=(device := get_device())).sum().item()  # fails on a card that torch has no kernels for
+        torch.cuda.set_device(device := get_device())
+        torch.ones(1, device=device).sum().item()  # fails on a card that torch has no kernels for
     except (AssertionError, RuntimeError) as error:
         if "out of memory" in str(error):  # a neighbour's doing, which may pass
             raise
@@ -57,60 +152,3 @@ def _booked_gpu() -> "torch.device":
             "Mend that node's driver or its torch, or train on CPUs with resources.gpus_per_worker=0"
         ) from None
     return device
-
-
-def serve(config: dict[str, Any]) -> None:
-    # Imported here, as Ray Train's controller loads this module too and needs none of it.
-    gc.disable()  # the imports make a million objects, and no garbage
-    import torch
-
-    from msdf.config import plugins
-    from msdf.training.allocator import keep_freed_memory
-    from msdf.training.distributed import DistributedContext
-    from msdf.training.trial import Diverged, TrialRun
-
-    mailbox, slot, context = config["mailbox"], config["slot"], ray.train.get_context()
-    torch.set_num_threads(config["cpus"])
-    device = _booked_gpu() if config["gpus"] and not config["pretend_gpus"] else torch.device("cpu")
-    team = DistributedContext(device, context.get_world_rank(), context.get_world_size())
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    else:
-        keep_freed_memory()
-    if config["rendezvous"]:
-        backend = "nccl" if device.type == "cuda" else "gloo"
-        torch.distributed.init_process_group(backend, config["rendezvous"], world_size=team.size, rank=team.rank)
-    for arch, source in config["head_sources"].items():
-        plugins.carry(arch, source)
-    inputs = {name: ray.get(reference) for name, reference in config["inputs"].items()}
-    reporter = _Reporter(mailbox, slot)
-    workers = team.gather(ray.cloudpickle.dumps(ray.get_runtime_context().current_actor))
-    if team.rank == 0:
-        parts = Parts(workers, ray.util.get_current_placement_group())
-        ray.get(mailbox.announce.remote(slot, parts, device.type))
-    gc.freeze()
-    gc.enable()
-
-    while (mail := team.from_leader(ray.get(mailbox.next_order.remote(slot)) if team.rank == 0 else None)) is not None:
-        if mail == WAIT:
-            continue
-        order = pickle.loads(mail)
-        try:
-            TrialRun(order, inputs[order.job.model.source], team, reporter).run()
-        except Diverged as error:
-            if team.rank == 0:
-                reporter.tell({"kind": "failed", "error": f"Diverged: {error}"})
-        except Exception as error:
-            # A team is out of step after one member's error, and a GPU may be unusable: such a slot is replaced.
-            if team.size == 1 and device.type == "cpu":
-                reporter.tell({"kind": "failed", "error": _cause(error)})
-                continue
-            kind = (
-                "lost" if isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower() else "failed"
-            )
-            ray.get(mailbox.drop.remote(slot, {"kind": kind, "error": _cause(error)}))
-            raise
-        finally:
-            gc.collect()  # a trial's tensors sit in reference cycles
-            if config["gpus"] < 1:
-                torch.cuda.empty_cache()  # or the others on this GPU would go short

@@ -1,9 +1,11 @@
 """A study's folder: what each file is, and the rules for opening one."""
 
+import io
 import json
 import re
 import shutil
 import uuid
+import zipfile
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -159,3 +161,36 @@ def _describe_change(key: str, before: Any, now: Any) -> str:
     if isinstance(before, dict):
         return f"{key} has changed in {', '.join(name for name in before | now if before.get(name) != now.get(name))}"
     return f"{key} was {before} and is now {now}"
+
+
+def _is_whole(checkpoint: bytes) -> bool:
+    try:
+        return zipfile.ZipFile(io.BytesIO(checkpoint)).testzip() is None  # torch.save writes a zip, with checksums
+    except Exception:  # damage to a header can raise nearly anything
+        return False
+
+
+class Checkpoints:
+    """The states of running and paused trials: the newest two of each, so that a torn one costs one interval."""
+
+    def __init__(self, out: Path) -> None:
+        self.directory = out / "checkpoints"
+
+    def _newest_first(self, number: int) -> list[Path]:
+        return sorted(self.directory.glob(f"{number}-{'[0-9]' * 12}.pt"), reverse=True)
+
+    def save(self, number: int, step: int, checkpoint: bytes) -> None:
+        with replacing(self.directory / f"{number}-{step:012}.pt") as scratch:
+            scratch.write_bytes(checkpoint)
+        for older in self._newest_first(number)[2:]:
+            older.unlink()
+
+    def latest_step(self, number: int) -> int:
+        return max((int(path.stem.partition("-")[2]) for path in self._newest_first(number)), default=0)
+
+    def latest(self, number: int) -> bytes | None:
+        for path in self._newest_first(number):
+            if _is_whole(checkpoint := path.read_bytes()):
+                return checkpoint
+            path.unlink()
+        return None

@@ -1,6 +1,7 @@
 """The truth about a study's trials: an Optuna study in SQLite. Only the driver writes it."""
 
 import time
+import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from optuna.trial import TrialState
 
 from msdf.config.base import Settings
 from msdf.search.view import State, Trial
+from msdf.tasks.task import find_metric
 
 STUDY_NAME = "msdf"
 _ATTRIBUTE = "msdf"
@@ -43,7 +45,7 @@ class Storage:
         self.study = optuna.create_study(
             storage=_storage(path) if path else None,
             study_name=STUDY_NAME,
-            direction="minimize" if metric == "loss" else "maximize",
+            direction=f"{find_metric(metric).mode}imize",
             load_if_exists=True,
         )
         self._trials = _decode(self.study)
@@ -76,19 +78,15 @@ class Storage:
     def describe(self, number: int, **fields: Any) -> Trial:
         return self._store(Trial(number, "running", started=time.time(), **fields))
 
-    def restart(self, number: int, step: int) -> None:
-        """Forget what an earlier attempt did after `step`."""
-        curve = self[number].curve
-        if len(kept := [point for point in curve if point["step"] <= step]) < len(curve):
-            self._store(replace(self[number], curve=kept))
-
     def add_point(self, number: int, point: dict[str, Any], seconds: float) -> None:
+        """It replaces what an earlier attempt recorded from that step on."""
         trial = self[number]
-        self._store(replace(trial, curve=[*trial.curve, point | {"time": time.time()}], seconds=seconds))
-        if "probe" in point:
-            self._handles[number].report(point["probe"], point["percent"])
+        curve = [*(kept for kept in trial.curve if kept["step"] < point["step"]), point | {"time": time.time()}]
+        self._store(replace(trial, curve=curve, seconds=trial.seconds + seconds))
 
-    def should_prune(self, number: int) -> bool:
+    def should_prune(self, number: int, rung: int, score: float) -> bool:
+        with warnings.catch_warnings(action="ignore"):  # that an earlier attempt has reported this rung
+            self._handles[number].report(score, rung)
         return self._handles[number].should_prune()
 
     def finish(self, number: int, state: State, **fields: Any) -> Trial:

@@ -19,8 +19,8 @@ _REFRESH_S, _QUIET_S, _MOST_BARS = 0.5, 60.0, 8
 
 
 class Progress:
-    def __init__(self, screen: Screen, controller: Controller, slots: Callable[[], dict[int, dict[str, Any]]]) -> None:
-        self.screen, self.controller, self.slots = screen, controller, slots
+    def __init__(self, screen: Screen, controller: Controller, groups: Callable[[], list[dict[str, Any]]]) -> None:
+        self.screen, self.controller, self.groups = screen, controller, groups
         self.searcher, self.metric = controller.searcher, controller.searcher.metric
         self.told = {trial.number for trial in self._finished()}
         self.done_before = len(self.told)
@@ -44,7 +44,7 @@ class Progress:
         self.live.stop()
 
     def _finished(self) -> list[Trial]:
-        return [trial for trial in self.searcher.relevant(self.controller.record.trials) if trial.state != "running"]
+        return [trial for trial in self.searcher.relevant(self.controller.storage.trials) if trial.state != "running"]
 
     def _follow(self) -> None:
         while not self.ended.wait(_REFRESH_S):
@@ -52,11 +52,11 @@ class Progress:
         self._refresh()
 
     def _refresh(self) -> None:
-        finished, slots = self._finished(), self.slots().values()
-        running = {slot["trial"]: slot["share_done"] for slot in slots if slot["trial"] in self.controller.live}
+        finished, groups = self._finished(), self.groups()
+        running = {group["trial"]: group["share_done"] for group in groups if group["trial"] in self.controller.live}
         if running and self.first_work is None:
             self.first_work = time.monotonic()
-        for device in {slot["device"] for slot in slots} - self.devices:
+        for device in {group["device"] for group in groups} - {None, *self.devices}:
             self.devices.add(device)
             self._say(f"Training on {device}.")
         standing = self._standing(finished, running)

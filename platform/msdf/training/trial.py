@@ -1,40 +1,31 @@
-"""One trial from its first step to its best weights."""
+"""One trial, which its caller steps: run until a step, give its state, take its state."""
 
-import io
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 
-from msdf.protocol import Message, Order
+from msdf.config.schema import Job
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.learner import Learner
 from msdf.training.sampling import epoch_order, probe_rows
-
-_STEPS_BETWEEN_CHECKS = 10  # reading the loss makes the host wait for the device
 
 
 class Diverged(Exception):
     """Every worker of the trial sees this at the same step."""
 
 
-class Reporter(Protocol):
-    def tell(self, message: Message, parcel: Any = None) -> bool:
-        """Report, and learn whether the trial goes on."""
-
-    def heartbeat(self, share_done: float) -> None: ...
-
-
 @dataclass
 class _Progress:
-    """With the model and the optimizer, all that a checkpoint holds."""
+    """With the model and the optimizer, all of a trial's state."""
 
     step: int = 0
-    loss_sum: float = 0.0  # since the last point of the curve
+    loss_sum: float = 0.0  # since the last evaluation
     loss_steps: int = 0
     evaluations_since_best: int = 0
     best: dict[str, Any] = field(default_factory=dict)  # validation, best_epoch, inference_ms
@@ -43,126 +34,122 @@ class _Progress:
 
 
 class TrialRun:
-    def __init__(self, order: Order, inputs: Inputs, team: DistributedContext, reporter: Reporter) -> None:
-        self.order, self.inputs, self.team, self.reporter = order, inputs, team, reporter
-        self.config, self.metric = order.job.train, order.job.search.metric
-        self.progress = _Progress()
-        self.learner = learner = Learner(order.job, inputs, team, self._heartbeat)
-        evaluations = learner.steps // learner.steps_per_epoch * self.config.evals_per_epoch
-        self.evaluation_steps = {math.ceil(learner.steps * (n + 1) / evaluations) for n in range(evaluations)}
-        self.probe_steps = {math.ceil(learner.steps * percent / 100): percent for percent in order.probes}
-        self.probe_steps.pop(learner.steps, None)
-        self.probe_rows = probe_rows(inputs.task.strata(inputs.labels["validation"]))
-        self.checkpointed = time.monotonic()
-        if order.checkpoint:
-            self._restore(order.checkpoint)
+    """Where it is stopped, and on which worker it goes on, changes none of its numbers on a CPU."""
 
-    def run(self) -> None:
-        if self._tell({"kind": "started", "step": self.progress.step}) and self._train():
-            self._hand_over()
+    def __init__(
+        self, job: Job, inputs: Inputs, context: DistributedContext, after_batch: Callable[[], None] = lambda: None
+    ) -> None:
+        self.config, self.metric, self.inputs, self.device = job.train, job.search.metric, inputs, context.device
+        self.learner = Learner(job, inputs, context, after_batch)
+        self.steps = self.learner.steps
+        evaluations = self.steps // self.learner.steps_per_epoch * self.config.evals_per_epoch
+        self.evaluation_steps = {math.ceil(self.steps * (n + 1) / evaluations) for n in range(evaluations)}
+        self._progress = _Progress()
+        self._order: dict[int, np.ndarray] = {}  # the present epoch's rows
+        self._evaluated: dict[int, np.ndarray] = {}  # the last evaluation's predictions, by its step
 
-    def _train(self) -> bool:
-        """False if the trial was stopped from outside."""
-        learner, progress, size = self.learner, self.progress, self.config.batch_size
-        losses, order = [], None
-        while progress.step < learner.steps and progress.evaluations_since_best < (self.config.patience or math.inf):
-            epoch, place = divmod(progress.step, learner.steps_per_epoch)
-            if order is None or place == 0:
-                order = epoch_order(self.inputs.task, learner.rows, self.inputs.labels["train"], self.config, epoch)
-            losses.append(learner.update(order[place * size : (place + 1) * size], progress.step))
-            progress.step += 1
-            measures = progress.step in self.evaluation_steps or progress.step in self.probe_steps
-            if measures or progress.step % _STEPS_BETWEEN_CHECKS == 0:
-                self._count(losses)
-                if (measures and not self._tell({"kind": "point", **self._measure()})) or not self._checkpoint_if_due():
-                    return False
-        return True
+    @property
+    def step(self) -> int:
+        return self._progress.step
 
-    def _count(self, losses: list[torch.Tensor]) -> None:
-        self.progress.loss_sum += torch.stack(losses).sum().item()
-        self.progress.loss_steps += len(losses)
+    @property
+    def done(self) -> bool:
+        return self.step == self.steps or self._progress.evaluations_since_best == self.config.patience
+
+    def run_until(self, step: int) -> list[dict[str, Any]]:
+        """Train up to that step, or until done. Returns the evaluations on the way."""
+        evaluations, losses = [], []
+        while self.step < step and not self.done:
+            losses.append(self.learner.update(self._next_batch(), self.step))
+            self._progress.step += 1
+            if self.step in self.evaluation_steps or self.step == step:
+                self._add_losses(losses)
+            if self.step in self.evaluation_steps:
+                evaluations.append(self._evaluate())
+        return evaluations
+
+    def position(self) -> dict[str, Any]:
+        """The step, the epoch, and the mean training loss since the last evaluation."""
+        progress, epoch = self._progress, self.step / self.learner.steps_per_epoch
+        return {"step": self.step, "epoch": epoch, "train_loss": progress.loss_sum / max(progress.loss_steps, 1)}
+
+    def score_sample(self) -> dict[str, float]:
+        """Scores on a fixed sample of the validation split, which is quicker than an evaluation."""
+        labels = self.inputs.labels["validation"]
+        rows, whole = probe_rows(self.inputs.task.strata(labels)), self._evaluated.get(self.step)
+        return self.inputs.task.score(labels[rows], self._predict(rows)[0] if whole is None else whole[rows])
+
+    def state_dict(self) -> dict[str, Any]:
+        model, optimizer = self.learner.model.state_dict(), self.learner.optimizer.state_dict()
+        return {"progress": dict(vars(self._progress)), "model": model, "optimizer": optimizer}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.learner.model.load_state_dict(state["model"])
+        optimizer = self.learner.optimizer  # keeps its own options: the state's may name another device's kernels
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state["optimizer"]["state"]})
+        self._progress, self._evaluated = _Progress(**state["progress"]), {}
+
+    def best(self) -> dict[str, Any]:
+        """The best evaluation's scores and epoch, and the model's cost."""
+        model = self.learner.model
+        embeddings = f"encoder.{model.encoder.embedding_key}"
+        parameters = sum(value.numel() for name, value in model.named_parameters() if name != embeddings)
+        return self._progress.best | {"parameters": parameters}
+
+    def best_weights(self) -> dict[str, np.ndarray]:
+        return {name: value.cpu().contiguous().numpy() for name, value in self._progress.best_weights.items()}
+
+    def best_predictions(self, with_test: bool) -> dict[str, np.ndarray]:
+        """By split. Predicting test puts the best weights back in the model, so it is for a trial that is done."""
+        assert self._progress.best_probabilities is not None
+        predictions = {"validation": self._progress.best_probabilities.numpy()}
+        if with_test:
+            self.learner.model.load_state_dict(self._progress.best_weights)
+            predictions["test"] = self.learner.predict("test")[0]
+        return predictions
+
+    def _next_batch(self) -> np.ndarray:
+        epoch, place = divmod(self.step, self.learner.steps_per_epoch)
+        if epoch not in self._order:
+            task, labels = self.inputs.task, self.inputs.labels["train"]
+            self._order = {epoch: epoch_order(task, self.learner.rows, labels, self.config, epoch)}
+        return self._order[epoch][place * self.config.batch_size : (place + 1) * self.config.batch_size]
+
+    def _add_losses(self, losses: list[torch.Tensor]) -> None:
+        """Several steps' at once, as reading a loss makes the host wait for the device."""
+        for loss in torch.stack(losses).tolist():
+            self._progress.loss_sum += loss
+        self._progress.loss_steps += len(losses)
         losses.clear()
-        self._require_finite(self.progress.loss_sum, "the training loss")
+        self._require_finite(self._progress.loss_sum, "the training loss")
 
     def _require_finite(self, value: float, what: str) -> None:
         if not math.isfinite(value):
-            raise Diverged(f"{what} became {value} by step {self.progress.step}; try lower learning rates")
+            raise Diverged(f"{what} became {value} by step {self.step}; try lower learning rates")
 
-    def _measure(self) -> dict[str, Any]:
-        progress, labels = self.progress, self.inputs.labels["validation"]
-        point: dict[str, Any] = {
-            "step": progress.step,
-            "epoch": progress.step / self.learner.steps_per_epoch,
-            "train_loss": progress.loss_sum / progress.loss_steps,
-        }
-        progress.loss_sum, progress.loss_steps = 0.0, 0
-        evaluates, started = progress.step in self.evaluation_steps, self._clock()
-        predicted, signals = self.learner.predict("validation", None if evaluates else self.probe_rows)
-        milliseconds = 1000 * (self._clock() - started) / len(predicted)
-        self._require_finite(float(predicted.sum()), "a validation probability")
-        if progress.step in self.probe_steps:
-            on_probe = predicted[self.probe_rows] if evaluates else predicted
-            point["percent"] = self.probe_steps[progress.step]
-            point["probe"] = self.inputs.task.score(labels[self.probe_rows], on_probe)[self.metric]
-        if evaluates:
-            point |= {"validation": self.inputs.task.score(labels, predicted), "signals": signals}
-            self._keep_if_best(point, predicted, milliseconds)
-        return point
+    def _predict(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, dict[str, float]]:
+        predicted, signals = self.learner.predict("validation", rows)
+        self._require_finite(float(predicted.sum()), "a validation prediction")
+        return predicted, signals
 
-    def _clock(self) -> float:
-        """On a CPU, this thread's own time: by the wall, a trial would look slow for having had busy neighbours."""
-        return time.thread_time() if self.team.device.type == "cpu" else time.perf_counter()
-
-    def _keep_if_best(self, point: dict[str, Any], predicted: np.ndarray, milliseconds: float) -> None:
-        progress = self.progress
+    def _evaluate(self) -> dict[str, Any]:
+        # On a CPU, this thread's own time: by the wall clock, a trial with busy neighbours would look slow.
+        clock = time.thread_time if self.device.type == "cpu" else time.perf_counter
+        progress, started = self._progress, clock()
+        predicted, signals = self._predict()
+        milliseconds = 1000 * (clock() - started) / len(predicted)
+        scores, position = self.inputs.task.score(self.inputs.labels["validation"], predicted), self.position()
+        self._evaluated, progress.loss_sum, progress.loss_steps = {self.step: predicted}, 0.0, 0
         progress.evaluations_since_best += 1
-        if not progress.best or self._merit(point) > self._merit(progress.best):
+        # The quickest pass is the one least disturbed by other work on the machine.
+        cost = {"inference_ms": min(milliseconds, progress.best.get("inference_ms", math.inf))}
+        if not progress.best or self._merit(scores) > self._merit(progress.best["validation"]):
             progress.evaluations_since_best = 0
-            progress.best |= {"validation": point["validation"], "best_epoch": point["epoch"]}
+            progress.best = {"validation": scores, "best_epoch": position["epoch"]}
             progress.best_probabilities = torch.from_numpy(predicted)
             progress.best_weights = {name: value.clone() for name, value in self.learner.model.state_dict().items()}
-        # The quickest pass is the one least disturbed by other work on the machine.
-        progress.best["inference_ms"] = min(milliseconds, progress.best.get("inference_ms", math.inf))
+        progress.best = progress.best | cost
+        return position | {"validation": scores, "signals": signals}
 
-    def _merit(self, evaluation: dict[str, Any]) -> float:
-        return self.inputs.task.merit(self.metric, evaluation["validation"][self.metric])
-
-    def _hand_over(self) -> None:
-        progress, model = self.progress, self.learner.model
-        assert progress.best_probabilities is not None
-        predictions = {"validation": progress.best_probabilities.numpy()}
-        if self.order.predict_test:
-            model.load_state_dict(progress.best_weights)
-            predictions["test"] = self.learner.predict("test")[0]
-        embeddings = f"encoder.{model.encoder.embedding_key}"
-        parameters = sum(value.numel() for name, value in model.named_parameters() if name != embeddings)
-        if self._tell({"kind": "finished", **progress.best, "parameters": parameters}, predictions):
-            self._tell(
-                {"kind": "weights"},
-                {name: value.cpu().contiguous().numpy() for name, value in progress.best_weights.items()},
-            )
-
-    def _checkpoint_if_due(self) -> bool:
-        due = time.monotonic() - self.checkpointed > 60 * self.order.job.recovery.checkpoint_minutes
-        if not self.team.from_leader(due) or self.progress.step == self.learner.steps:
-            return True
-        buffer = io.BytesIO()
-        if self.team.rank == 0:
-            model, optimizer = self.learner.model.state_dict(), self.learner.optimizer.state_dict()
-            torch.save({"progress": vars(self.progress), "model": model, "optimizer": optimizer}, buffer)
-        goes_on = self._tell({"kind": "checkpoint", "step": self.progress.step}, buffer.getvalue())
-        self.checkpointed = time.monotonic()
-        return goes_on
-
-    def _restore(self, checkpoint: bytes) -> None:
-        saved = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
-        self.learner.model.load_state_dict(saved["model"])
-        optimizer = self.learner.optimizer  # keeps its own options: the checkpoint's may name other kernels
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["optimizer"]["state"]})
-        self.progress = _Progress(**saved["progress"])
-
-    def _tell(self, message: Message, parcel: Any = None) -> bool:
-        return bool(self.team.from_leader(self.team.rank == 0 and self.reporter.tell(message, parcel)))
-
-    def _heartbeat(self) -> None:
-        self.reporter.heartbeat(self.progress.step / self.learner.steps)
+    def _merit(self, scores: dict[str, float]) -> float:
+        return self.inputs.task.merit(self.metric, scores[self.metric])

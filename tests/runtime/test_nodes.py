@@ -4,7 +4,7 @@ import pytest
 
 from msdf.config.schema import ResourcesConfig
 from msdf.errors import UserError
-from msdf.search.capacity import Nodes, size_slot, training_nodes
+from msdf.runtime.nodes import Nodes, size_group, training_nodes
 
 GB = 1e9
 LAPTOP = [Nodes(8, 0, 32 * GB, 1, is_head=True)]
@@ -29,7 +29,7 @@ GPU_CLUSTER = [HEAD, Nodes(48, 4, math.inf, 3)]
     ],
 )
 def test_slots_fill_the_nodes_that_train(cluster, settings, useful, memory, expected):
-    slot = size_slot(ResourcesConfig(**settings), cluster, useful, memory)
+    slot = size_group(ResourcesConfig(**settings), cluster, useful, memory)
     assert (slot.workers, slot.cpus, slot.gpus, slot.count_on(training_nodes(cluster))) == expected
 
 
@@ -44,4 +44,4 @@ def test_slots_fill_the_nodes_that_train(cluster, settings, useful, memory, expe
 )
 def test_a_slot_that_cannot_exist_is_an_error(cluster, settings, cause):
     with pytest.raises(UserError, match=cause):
-        size_slot(ResourcesConfig(**settings), cluster, 1)
+        size_group(ResourcesConfig(**settings), cluster, 1)

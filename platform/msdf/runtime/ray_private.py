@@ -1,0 +1,37 @@
+"""Every private name of Ray that msdf reads, each with its reason. tests/runtime/test_ray_private.py guards them."""
+
+import math
+from typing import Any
+
+
+def forget_token() -> None:
+    """Ray keeps the first token that it loads. Each private Ray has a new one, and the caller's own comes back."""
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    AuthenticationTokenLoader.instance().reset_cache()
+
+
+def most_iterations(scheduler: Any) -> float:
+    """ASHA's or HyperBand's `max_t`. They do not publish it, and one that is too low would waste a whole search."""
+    limit = getattr(scheduler, "_max_t", None) or getattr(scheduler, "_max_t_attr", None)
+    stops = getattr(scheduler, "_stop_last_trials", True)
+    return limit if limit and stops and getattr(scheduler, "_time_attr", None) == "training_iteration" else math.inf
+
+
+def kuberay_config(name: str, namespace: str) -> dict[str, Any] | None:
+    """A RayCluster as its autoscaler sees it. Ray does not publish which nodes may come, and groups are sized by them.
+
+    KubeRay lets the head's pod read its RayCluster if, and only if, that has an autoscaler.
+    """
+    from ray.autoscaler._private.kuberay import autoscaling_config
+    from requests import HTTPError
+
+    producer = autoscaling_config.AutoscalingConfigProducer(name, namespace)
+    try:
+        resource = producer.kubernetes_api_client.get(producer._ray_cr_path)
+    except HTTPError as error:
+        if error.response is not None and error.response.status_code == 403:
+            return None
+        raise
+    scales = resource["spec"].get("enableInTreeAutoscaling")
+    return autoscaling_config._derive_autoscaling_config_from_ray_cr(resource) if scales else None

@@ -1,0 +1,334 @@
+"""Runs a study's trials with Ray Tune: its searcher, its default scheduler, and the callback that keeps the record."""
+
+import contextlib
+import os
+import pickle
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune import schedulers
+from ray.tune.experiment import Trial
+from ray.tune.search import Searcher
+
+from msdf.environment import variables
+from msdf.errors import TrialFailed, UserError, WorkerLost, first_line
+from msdf.runtime import pool, ray_private
+from msdf.runtime.nodes import Cluster, GroupSize, Nodes, size_group, this_machine
+from msdf.runtime.session import connected, is_embedded
+from msdf.runtime.trainable import Trainable, call
+from msdf.search.controller import Controller
+from msdf.search.plan import Plan
+
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # the runner stops a study
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # a study resumes from its record, not from Tune's snapshots
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000000",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+_UNUSABLE = {
+    schedulers.PopulationBasedTraining: "changes a running trial's settings",
+    schedulers.PopulationBasedTrainingReplay: "changes a running trial's settings",
+    schedulers.ResourceChangingScheduler: "changes a trial's resources, and every worker group has one size",
+    schedulers.HyperBandForBOHB: "needs its own searcher, and msdf's is Optuna",
+}
+_UPDATE_S, _GRACE_S = 0.25, 20
+
+
+@dataclass(frozen=True)
+class TuneOptions:
+    """The caller's own parts of Ray Tune."""
+
+    scheduler: Any = None
+    callbacks: Sequence[Any] = ()
+
+
+def check(plan: Plan, options: TuneOptions) -> None:
+    """Every mistake that can be told before Ray starts. A cluster's resources are checked on joining it."""
+    if is_embedded(plan.job.resources.address):
+        _size(plan, this_machine())
+    if not (isinstance(options.callbacks, Sequence) and all(isinstance(c, tune.Callback) for c in options.callbacks)):
+        raise UserError("callbacks must be a list of ray.tune.Callback objects.")
+    if (scheduler := options.scheduler) is None:
+        return
+    if not isinstance(scheduler, schedulers.TrialScheduler):
+        raise UserError("scheduler must be one of Ray Tune's schedulers, as an object, such as ASHAScheduler().")
+    name, train = type(scheduler).__name__, plan.searcher.first.train
+    for kind, reason in _UNUSABLE.items():
+        if isinstance(scheduler, kind):
+            raise UserError(f"scheduler: {name} cannot work here, as it {reason}.")
+    if scheduler.metric and scheduler.metric not in [*plan.tokenized.corpus.task.metrics, "train_loss"]:
+        raise UserError(f"scheduler: no result has the metric '{scheduler.metric}'. Leave metric and mode to msdf.")
+    iterations = (train.epochs or 1) * train.evals_per_epoch
+    if (most := ray_private.most_iterations(scheduler)) < iterations and not train.patience:
+        raise UserError(
+            f"scheduler: {name}'s max_t={most} would stop every trial before its end. A trial has {iterations} "
+            "iterations, one for each evaluation: raise max_t, or lower train.epochs."
+        )
+
+
+def _size(plan: Plan, cluster: list[Nodes]) -> GroupSize:
+    return size_group(plan.job.resources, cluster, plan.searcher.useful_groups(), plan.worker_memory)
+
+
+@contextlib.contextmanager
+def starting(plan: Plan, controller: Controller, options: TuneOptions, stop: threading.Event) -> Iterator["Tuning"]:
+    """Worker groups start in the background, so the caller can do other work before it calls `run`."""
+    resources = plan.job.resources
+    machine = this_machine() if is_embedded(resources.address) else None
+    with (
+        tempfile.TemporaryDirectory(prefix="msdf-", ignore_cleanup_errors=True) as scratch,
+        connected(resources.address) as check_ray,
+    ):
+        cluster = Cluster.embedded(machine) if machine else Cluster.joined()
+        size = _size(plan, cluster.largest(cluster.present()))
+        controller.resources = {"resources.workers_per_trial": size.workers, "resources.cpus_per_worker": size.cpus}
+        worker = {
+            "inputs": {name: ray.put(view.inputs()) for name, view in plan.tokenized.encoders.items()},
+            "head_sources": plan.head_sources,
+            "pretend_gpus": os.environ.get("MSDF_PRETEND_GPUS") == "1",
+            "rendezvous": f"file://{scratch}/rendezvous" if machine and size.workers > 1 else None,
+        }
+        config = pool.PoolConfig(size, cluster, worker, scratch, plan.job.recovery.stall_minutes)
+        most = plan.searcher.budget if resources.concurrent_trials == "auto" else resources.concurrent_trials
+        tuning = Tuning(controller, options, config, most, stop, check_ray)
+        try:
+            yield tuning
+        finally:
+            if not machine:  # a private Ray ends whole
+                with contextlib.suppress(ray.exceptions.RayError):
+                    ray.get(tuning.pool.close.remote(_GRACE_S), timeout=2 * _GRACE_S)
+                ray.kill(tuning.pool)
+
+
+class Tuning:
+    """What Tune's searcher, scheduler, stopper and callback share. All of them run in Tune's one thread."""
+
+    def __init__(
+        self,
+        controller: Controller,
+        options: TuneOptions,
+        config: pool.PoolConfig,
+        most: int,
+        stop: threading.Event,
+        check_ray: Callable[[], None],
+    ) -> None:
+        self.controller, self.options, self.config, self.most = controller, options, config, most
+        self.stop, self.check_ray, self.size = stop, check_ray, config.size
+        self.groups: list[dict[str, Any]] = []
+        self.trials: dict[int, Trial] = {}  # those that have started and not ended, by their number in the record
+        self.error: Exception | None = None
+        self.callers_scheduler = False
+        self.pool_name, self.node = f"msdf-{uuid.uuid4().hex}", config.cluster.drivers_node()
+        actor: Any = ray.remote(num_cpus=0, resources=self.node, max_restarts=-1)(pool.WorkerPool)
+        options_ = {"name": self.pool_name, "max_concurrency": 10_000, "runtime_env": {"env_vars": pool.SETTINGS}}
+        self.pool = actor.options(**options_).remote(config)
+        self._update, self._updated = self.pool.update.remote(min(controller.wanted, most)), time.monotonic()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(None), ()  # Tune pickles its parts, and must not take the study along
+
+    def run(self) -> None:
+        if self.options.scheduler:
+            self.callers_scheduler = True
+            self._fit(self.options.scheduler)
+            self.callers_scheduler = False
+        self._fit(PruningScheduler(self))  # after the caller's scheduler, the reruns on fresh seeds, which none prunes
+
+    def is_over(self) -> bool:
+        controller = self.controller
+        more = controller.wanted if not self.callers_scheduler else controller.live or controller.has_next(False)
+        return self.stop.is_set() or self.error is not None or not more
+
+    def _fit(self, scheduler: Any) -> None:
+        if self.is_over():
+            return
+        controller, metric = self.controller, self.controller.job.search.metric
+        task = controller.searcher.tokenized.corpus.task
+        objective = {} if scheduler.metric else {"metric": metric, "mode": task.mode(metric)}
+        # The caller's callbacks may write logs, which must outlast the study.
+        folder = controller.folder.out.absolute() / "tune" if self.options.callbacks else self.config.scratch
+        tuner = tune.Tuner(
+            tune.with_resources(Trainable, tune.PlacementGroupFactory([self.node])),
+            tune_config=tune.TuneConfig(
+                search_alg=_Searcher(self),
+                scheduler=scheduler,
+                num_samples=-1,
+                reuse_actors=True,
+                trial_name_creator=_name,
+                trial_dirname_creator=lambda trial: f"{_name(trial)}_{trial.trial_id}",
+                **objective,
+            ),
+            run_config=tune.RunConfig(
+                name=f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{type(scheduler).__name__}",
+                storage_path=str(folder),
+                stop=_Stopper(self),
+                callbacks=[_Recorder(self), *self.options.callbacks],
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        try:
+            with variables(_TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(self.most + 1)}):
+                tuner.fit()
+        except tune.TuneError as error:  # which wraps what a scheduler or a callback raised
+            raise self.error or error.__context__ or error from None
+        if self.error:
+            raise self.error
+
+    def poll_pool(self) -> None:
+        """Never waits: the pool may be starting, or starting again."""
+        self.check_ray()
+        if time.monotonic() - self._updated < _UPDATE_S or not ray.wait([self._update], timeout=0)[0]:
+            return
+        try:
+            status = ray.get(self._update)
+            self.groups, fatal = status["groups"], status["fatal"]
+        except ray.exceptions.RayError as error:
+            is_restarting = isinstance(error, ray.exceptions.ActorUnavailableError)
+            self.groups, fatal = [], None if is_restarting else f"The worker pool failed: {error}"
+        if fatal:
+            self.error = UserError(f"{fatal}. Nothing is lost: the same command goes on from here.")
+        self._update, self._updated = self.pool.update.remote(min(self.controller.wanted, self.most)), time.monotonic()
+
+    def has_room(self) -> bool:
+        """A trial is sampled only when a group can take it, so that the sampler has seen all that it can."""
+        paused = sum(trial.status == Trial.PAUSED for trial in self.trials.values())
+        # HyperBand judges a bracket once all of its trials have reported, so one more waits until it is full.
+        return len(self.controller.live) - paused < max(len(self.groups), 1) + self.callers_scheduler
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Tune would log the driver's own error, such as a full disk, and carry on."""
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
+
+
+def _number(trial: Trial) -> int:
+    return trial.config["msdf"]["number"]
+
+
+def _name(trial: Trial) -> str:
+    return f"trial_{_number(trial)}"
+
+
+class PruningScheduler(schedulers.FIFOScheduler):
+    """The default: stops a trial at a rung if Optuna's pruner finds it behind the complete ones there."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__()
+        self.tuning = tuning
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        with self.tuning.recording():
+            if self.tuning.controller.should_prune(_number(trial), result):
+                return self.STOP
+        return self.CONTINUE
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Tune then starts its pending trials in turn, without a pass over every finished one."""
+
+
+class _Searcher(Searcher):
+    """Gives Tune the controller's trials: those to run again, then Optuna's next."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__()
+        self.tuning = tuning
+
+    def suggest(self, trial_id: str) -> Any:
+        tuning, controller = self.tuning, self.tuning.controller
+        with tuning.recording():
+            if not tuning.is_over() and tuning.has_room():
+                own = tuning.options.scheduler is None
+                if spec := controller.next_trial(with_rungs=own, with_reruns=not tuning.callers_scheduler):
+                    where = {"pool": tuning.pool_name, "out": str(controller.folder.out.absolute())}
+                    return controller.storage[spec["number"]].params | {"msdf": spec | where}
+        return None if controller.live else Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The recorder tells Optuna."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """The record is the searcher's state."""
+
+
+class _Stopper(tune.Stopper):
+    def __init__(self, tuning: Tuning) -> None:
+        self.tuning = tuning
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return self.tuning.controller.is_late(result)
+
+    def stop_all(self) -> bool:
+        tuning = self.tuning
+        tuning.poll_pool()
+        if tuning.stop.is_set() or tuning.error or not tuning.controller.wanted:
+            tuning.pool.close.remote()  # or Tune would wait for the trials' steps
+        return tuning.is_over()
+
+
+class _Recorder(tune.Callback):
+    """Writes what Tune sees and decides to the study's record."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        self.tuning = tuning
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self.tuning.trials[_number(trial)] = trial
+
+    def on_trial_result(self, iteration: int, trials: list[Trial], trial: Trial, result: Any, **info: Any) -> None:
+        number, controller = _number(trial), self.tuning.controller
+        with self.tuning.recording():
+            if any(trial.config.get(key) != value for key, value in controller.storage[number].params.items()):
+                raise UserError("scheduler: it changed a running trial's settings, which cannot work here.")
+            try:
+                controller.report(number, result, partial(call, self.tuning.pool, number))
+            except ray.exceptions.RayError as error:  # while the weights were fetched
+                self._retry(number, error)
+
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        number, controller = _number(trial), self.tuning.controller
+        self.tuning.trials.pop(number, None)
+        with self.tuning.recording():
+            if number in controller.live and self.tuning.error is None:
+                controller.prune(number)
+            if number not in controller.waiting:
+                self.tuning.pool.release.remote(number, for_good=True)
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        number, tuning = _number(trial), self.tuning
+        tuning.trials.pop(number, None)
+        if number not in tuning.controller.live or tuning.is_over():
+            return
+        with tuning.recording():
+            tuning.check_ray()
+            file = trial.pickled_error_file
+            error = pickle.loads(Path(file).read_bytes()) if file else WorkerLost("Ray Tune could not run it")
+            cause = getattr(error, "cause", error)
+            if isinstance(cause, OSError) and not isinstance(cause, ray.exceptions.RayError):
+                raise cause  # in writing a checkpoint
+            if isinstance(cause, TrialFailed):
+                tuning.controller.fail(number, str(cause))
+                tuning.pool.release.remote(number, for_good=True)
+            else:
+                self._retry(number, error)
+
+    def _retry(self, number: int, error: BaseException) -> None:
+        with contextlib.suppress(ray.exceptions.RayError):
+            ray.get(self.tuning.pool.release.remote(number))
+        cause = error
+        while inner := getattr(cause, "cause", None):
+            cause = inner
+        self.tuning.controller.retry(number, first_line(cause))
