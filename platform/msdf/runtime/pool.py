@@ -22,6 +22,7 @@ from ray.util.placement_group import PlacementGroup
 
 from msdf.errors import TrialFailed, UserError, WorkerLost
 from msdf.runtime.nodes import Cluster, GroupSize, training_nodes
+from msdf.runtime.ray_private import WithoutIdleHelpers
 
 log = logging.getLogger(__name__)
 
@@ -101,8 +102,12 @@ class WorkerPool:
                     await self.end_group(mark, WorkerLost("Its Tune trial has gone"))
         self._lend()
 
-    async def update(self, wanted: int) -> dict[str, Any]:
-        """Grow or shrink towards that many groups, end those that hang, and say how things stand."""
+    async def update(self, wanted: int, inputs: dict[str, Any]) -> dict[str, Any]:
+        """Grow or shrink towards that many groups, end those that hang, and say how things stand.
+
+        `inputs` are object references, which Ray does not keep for the constructor of an actor that restarts.
+        """
+        self.config.worker["inputs"] = inputs
         before, self._updated = self._updated, time.monotonic()
         for mark, group in list(self.groups.items()):
             group.silent_s += min(self._updated - before, _LONGEST_TICK_S) if group.reply else 0
@@ -226,7 +231,7 @@ def _train(pool: Any, mark: int, config: PoolConfig, selector: dict[str, str] | 
             from ray.train.torch import TorchConfig
 
             backend = TorchConfig()
-        DataParallelTrainer(
+        _Trainer(
             _train_loop,
             train_loop_config=config.worker | {"pool": pool, "mark": mark, "cpus": size.cpus, "gpus": size.gpus},
             backend_config=backend,
@@ -253,6 +258,10 @@ def _train_loop(config: dict[str, Any]) -> None:
 
     context = ray.train.get_context()
     serve(config["pool"], config["mark"], config, context.get_world_rank(), context.get_world_size())
+
+
+class _Trainer(WithoutIdleHelpers, DataParallelTrainer):
+    pass
 
 
 class _Watcher(ray.train.UserCallback):

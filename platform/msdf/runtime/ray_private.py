@@ -1,4 +1,4 @@
-"""Every private name of Ray that msdf reads, each with its reason. tests/runtime/test_ray_private.py guards them."""
+"""Every private name of Ray that msdf uses, each with its reason. tests/runtime/test_ray_private.py guards them."""
 
 import math
 from typing import Any
@@ -9,6 +9,19 @@ def forget_token() -> None:
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
+
+
+class WithoutIdleHelpers:
+    """Mixed into a trainer, so that it starts no process for Ray Data, and none to clean up its placement group.
+
+    msdf uses no Ray Data, and the pool cleans up. Train's cleaner cannot work without a dashboard, and outlives the
+    study as a detached actor. Each costs 200 MB and seconds of start-up. If Ray renames them, they only come back.
+    """
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
+        idle = ("DatasetsCallback", "PlacementGroupCleanerCallback")
+        return [callback for callback in callbacks if type(callback).__name__ not in idle]
 
 
 def most_iterations(scheduler: Any) -> float:

@@ -93,7 +93,6 @@ def starting(plan: Plan, controller: Controller, options: TuneOptions, stop: thr
         size = _size(plan, cluster.largest(cluster.present()))
         controller.resources = {"resources.workers_per_trial": size.workers, "resources.cpus_per_worker": size.cpus}
         worker = {
-            "inputs": {name: ray.put(view.inputs()) for name, view in plan.tokenized.encoders.items()},
             "head_sources": plan.head_sources,
             "pretend_gpus": os.environ.get("MSDF_PRETEND_GPUS") == "1",
             "rendezvous": f"file://{scratch}/rendezvous" if machine and size.workers > 1 else None,
@@ -132,7 +131,8 @@ class Tuning:
         actor: Any = ray.remote(num_cpus=0, resources=self.node, max_restarts=-1)(pool.WorkerPool)
         options_ = {"name": self.pool_name, "max_concurrency": 10_000, "runtime_env": {"env_vars": pool.SETTINGS}}
         self.pool = actor.options(**options_).remote(config)
-        self._update, self._updated = self.pool.update.remote(min(controller.wanted, most)), time.monotonic()
+        self.inputs = {name: ray.put(view.inputs()) for name, view in controller.searcher.tokenized.encoders.items()}
+        self._ask_for_update()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return type(None), ()  # Tune pickles its parts, and must not take the study along
@@ -198,7 +198,11 @@ class Tuning:
             self.groups, fatal = [], None if is_restarting else f"The worker pool failed: {error}"
         if fatal:
             self.error = UserError(f"{fatal}. Nothing is lost: the same command goes on from here.")
-        self._update, self._updated = self.pool.update.remote(min(self.controller.wanted, self.most)), time.monotonic()
+        self._ask_for_update()
+
+    def _ask_for_update(self) -> None:
+        self._update = self.pool.update.remote(min(self.controller.wanted, self.most), self.inputs)
+        self._updated = time.monotonic()
 
     def has_room(self) -> bool:
         """A trial is sampled only when a group can take it, so that the sampler has seen all that it can."""

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
@@ -36,9 +37,10 @@ class Policy:
     def sampler(self, seed: int, number: int) -> optuna.samplers.BaseSampler:
         """Seeded for each trial, so that a resumed study does not draw its first points again."""
         state = int(np.random.SeedSequence([seed, number]).generate_state(1)[0])
-        return optuna.samplers.TPESampler(
-            n_startup_trials=self.random_trials, multivariate=True, group=True, seed=state
-        )
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            return optuna.samplers.TPESampler(
+                n_startup_trials=self.random_trials, multivariate=True, group=True, seed=state
+            )
 
     def pruner(self) -> optuna.pruners.BasePruner:
         return optuna.pruners.PercentilePruner(self.kept_percent, n_startup_trials=1)
