@@ -20,7 +20,6 @@ from benchmarks.gpu.ours import make_inputs
 from msdf.config.schema import make_job
 from msdf.models import attention, encoder, kernels, recurrent
 from msdf.models.heads.baselines import Cls
-from msdf.models.heads.msdf import Msdf
 from msdf.training import learner as learner_module
 from msdf.training.allocator import keep_freed_memory
 from msdf.training.distributed import DistributedContext

@@ -2,7 +2,7 @@
 
     python benchmarks/trial_cost.py data.train=FILE model.encoder=NAME [KEY=VALUE ...]
 
-Each trial trains one step and evaluates a few rows on a single slot, so the time from one trial's start to the next
+Each trial trains one step and evaluates a few rows on a single worker, so the time from one trial's start to the next
 is an upper bound on everything else: sampling, scheduling, a fresh model, the record and the mirror.
 """
 

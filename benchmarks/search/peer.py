@@ -19,7 +19,7 @@ from ray.tune.search import BasicVariantGenerator
 from ray.tune.search.optuna import OptunaSearch
 
 from benchmarks.plain import PlainMsdf, ThreeRateTrainer
-from msdf.runtime.session import embedded
+from msdf.runtime.session import connected
 from msdf.tracking.store import import_mlflow
 
 
@@ -89,7 +89,7 @@ def main() -> None:
             "scheduler": ASHAScheduler(**goal, max_t=task["epochs"]),
         }
     import_mlflow()
-    with embedded():
+    with connected("local"):
         best = make_trainer(folder, task, tuned).hyperparameter_search(
             hp_space=lambda _: space,
             compute_objective=lambda metrics: metrics["eval_accuracy"],

@@ -22,7 +22,7 @@ from optuna.trial import TrialState
 from benchmarks.search.task import EPOCHS, TRIALS
 from msdf.search.searcher import Policy
 
-SLOTS, EVALUATION_COST = 2, 0.15
+WORKERS, EVALUATION_COST = 2, 0.15
 EPOCH_ENDS = (33, 66, 100)
 SWEEP = [
     Policy((), 100, 5),
@@ -110,14 +110,14 @@ def replay(table: Table, player: Player, seed: int) -> tuple[float, float]:
         best = max(best, table.finals[index])
         study.tell(trial, table.finals[index])
 
-    slots = [(0.0, slot, iter(())) for slot in range(SLOTS)]
-    while slots:
-        clock, slot, steps = heapq.heappop(slots)
+    workers = [(0.0, worker, iter(())) for worker in range(WORKERS)]
+    while workers:
+        clock, worker, steps = heapq.heappop(workers)
         if (spent := next(steps, None)) is not None:
             cost += spent
-            heapq.heappush(slots, (clock + spent, slot, steps))
+            heapq.heappush(workers, (clock + spent, worker, steps))
         elif len(tried) + 1 <= min(TRIALS, affordable):
-            heapq.heappush(slots, (clock, slot, run_trial()))
+            heapq.heappush(workers, (clock, worker, run_trial()))
     return best, cost
 
 

@@ -88,7 +88,9 @@ def test_other_ways_to_the_same_gradient(inputs, fast_only):
 
 
 def test_the_plain_model_is_the_cpus(inputs):
-    sides = [Learner(job_with(PLAIN), still(inputs), team) for team in (GPU, DistributedContext(torch.device("cpu")))]
+    sides = [
+        Learner(job_with(PLAIN), still(inputs), context) for context in (GPU, DistributedContext(torch.device("cpu")))
+    ]
     assert distance(*(gradient(side, BATCHES[0]) for side in sides)) < 0.01
 
 

@@ -15,9 +15,9 @@ from tests.support.plans import plan_of
 BATCHES = [np.arange(16), np.arange(13), np.arange(1)]  # even, uneven, and one that leaves a worker without rows
 
 
-def gradients(job, team):
+def gradients(job, context):
     plan = plan_of("train", *job)
-    learner = Learner(plan.searcher.first, plan.tokenized.of(plan.job.model).inputs(), team)
+    learner = Learner(plan.searcher.first, plan.tokenized.of(plan.job.model).inputs(), context)
     return [(learner.gradients(batch, 0), [each.grad for each in learner.parameters]) for batch in BATCHES]
 
 

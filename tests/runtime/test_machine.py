@@ -1,14 +1,16 @@
 """A study on a machine that misbehaves, and inside a program that has other work."""
 
-import os
-import signal
 import sys
 import time
+from contextlib import suppress
+
+import psutil
 
 from tests.support.faults import Faults, by_fault
-from tests.support.processes import Command, msdf_command, until
+from tests.support.processes import Command, until
 from tests.support.whole import assert_whole, finished_trials
 
+HELPERS = ("Trainable", "TrainController", "SynchronizationActor", "WorkerPool", "raylet")
 THREADED = """
 import sys, threading, time, msdf
 study = threading.Thread(target=lambda: msdf.tune(*{job}, quiet=True))
@@ -22,13 +24,21 @@ print("counted", ticks)
 """
 
 
-def test_a_freeze_fails_no_trial_a_killed_raylet_is_told_and_a_thread_takes_no_output(quick, tmp_path):
+def named(command, part):
+    found = []
+    for process in command.family():
+        with suppress(psutil.Error, IndexError):
+            found += [process] if part in process.cmdline()[0] else []
+    return found
+
+
+def test_a_study_outlives_a_freeze_and_the_death_of_each_helper_and_takes_no_other_threads_output(quick, tmp_path):
     faults, out = Faults(tmp_path), tmp_path / "out"
-    job = [*quick, *faults.search("none", "wait"), "recovery.stall_minutes=0.25", f"out={out}"]
-    job += ["resources.concurrent_trials=1", "resources.cpus_per_worker=1"]
-    with msdf_command("tune", *job) as driver:
-        driver.until(faults.waiting)
-        for process in (family := driver.family()):
+    job = [*quick, *faults.search("none", *(f"wait-{name}" for name in HELPERS)), f"out={out}"]
+    job += ["recovery.stall_minutes=0.25", "resources.concurrent_trials=1", "resources.cpus_per_worker=1"]
+    with Command(sys.executable, "-c", THREADED.format(job=job)) as program:
+        program.until(faults.waiting)
+        for process in (family := program.family()):
             process.suspend()
         time.sleep(16)
         for process in family:
@@ -36,16 +46,17 @@ def test_a_freeze_fails_no_trial_a_killed_raylet_is_told_and_a_thread_takes_no_o
         time.sleep(2)
         assert list(finished_trials(out)) == [0]
 
-        os.kill(*driver.raylets(), signal.SIGKILL)
-        assert driver.wait() == 2
-        assert "raylet was killed" in driver.output and "Traceback" not in driver.output
-        until(lambda: not driver.family(), "Ray to end")
-
-    faults.go()
-    with Command(sys.executable, "-c", THREADED.format(job=job)) as program:
+        for count, name in enumerate(HELPERS, 1):
+            program.until(lambda count=count: len(faults.waiting()) == count)
+            victims = named(program, name)
+            assert victims, f"no {name} runs"
+            for process in victims:
+                process.kill()
+            faults.go(*faults.waiting())
         assert program.wait() == 0
+        until(lambda: not program.family(), "Ray to end")
         *ticks, last = program.output.splitlines()
     assert ticks == ["tick"] * int(last.removeprefix("counted "))
     assert "tick" not in (out / "ray.log").read_text()
-    trials = by_fault(assert_whole(out, 2))
-    assert trials["wait"]["validation"] == trials["none"]["validation"]
+    trials = by_fault(assert_whole(out, 1 + len(HELPERS)))
+    assert all(line["validation"] == trials["none"]["validation"] for line in trials.values())

@@ -13,7 +13,7 @@ GPU_CLUSTER = [HEAD, Nodes(48, 4, math.inf, 3)]
 
 
 @pytest.mark.parametrize(
-    ("cluster", "settings", "useful", "memory", "expected"),  # expected: workers, CPUs, GPUs, slots
+    ("cluster", "settings", "useful", "memory", "expected"),  # expected: workers, CPUs, GPUs, groups
     [
         (LAPTOP, {}, 1, 0, (1, 8, 0, 1)),
         (LAPTOP, {}, 2, 0, (1, 4, 0, 2)),
@@ -29,8 +29,8 @@ GPU_CLUSTER = [HEAD, Nodes(48, 4, math.inf, 3)]
     ],
 )
 def test_slots_fill_the_nodes_that_train(cluster, settings, useful, memory, expected):
-    slot = size_group(ResourcesConfig(**settings), cluster, useful, memory)
-    assert (slot.workers, slot.cpus, slot.gpus, slot.count_on(training_nodes(cluster))) == expected
+    size = size_group(ResourcesConfig(**settings), cluster, useful, memory)
+    assert (size.workers, size.cpus, size.gpus, size.count_on(training_nodes(cluster))) == expected
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,10 @@ class Faults:
         for path in [*self.marks.glob("*.waiting"), *out.glob("checkpoints/*")]:
             path.unlink()
 
-    def go(self):
-        (self.marks / "go").touch()
+    def go(self, *faults):
+        """Ends those trials' waits, or every one."""
+        for name in faults or ["all"]:
+            (self.marks / f"{name}.go").touch()
 
 
 def by_fault(summary):

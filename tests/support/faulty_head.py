@@ -56,5 +56,5 @@ class Faulty(msdf.Head):
             os.kill(os.getpid(), signal.SIGKILL)
         if fault == "wait":
             (self.marks / f"{self.name}.waiting").write_text(str(os.getppid()))
-            while not (self.marks / "go").exists():
+            while not any((self.marks / f"{name}.go").exists() for name in ("all", self.name)):
                 time.sleep(0.05)

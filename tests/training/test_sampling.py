@@ -3,7 +3,7 @@ import pytest
 
 from msdf.config.schema import TrainConfig
 from msdf.tasks.classification import Classification
-from msdf.training.sampling import epoch_order, probe_rows
+from msdf.training.sampling import epoch_order, rung_rows
 
 TASK = Classification(["a", "b", "c"])
 
@@ -35,7 +35,7 @@ def test_balanced_sampling_evens_the_classes():
 @pytest.mark.parametrize("count", [1, 7, 1000, 12_345])
 def test_the_probe_is_stratified(count):
     labels = np.random.default_rng(count).choice(4, count, p=[0.7, 0.2, 0.08, 0.02])
-    rows = probe_rows(labels)
+    rows = rung_rows(labels)
     assert len(set(rows)) == len(rows)
     shares = np.bincount(labels, minlength=4) * len(rows) / count
     assert np.bincount(labels[rows], minlength=4) == pytest.approx(shares, abs=1.5)

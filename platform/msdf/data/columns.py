@@ -167,7 +167,7 @@ def _text_candidates(table: Table, free: Sequence[int]) -> list[int]:
 
 def _could_be_label(table: Table, position: int) -> bool:
     cells = table.sample[position]
-    if _mean_length(cells) >= max(map(mean_length, table.sample)):
+    if _mean_length(cells) >= max(map(_mean_length, table.sample)):
         return False
     too_few_to_repeat = len(cells) < 20 and not _holds_prose(cells)
     return holds_numbers(cells) or holds_categories(cells) or too_few_to_repeat

@@ -17,6 +17,7 @@ from typing import Any
 import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.placement_group import PlacementGroup
 
@@ -235,16 +236,16 @@ def _train(pool: Any, mark: int, config: PoolConfig, selector: dict[str, str] | 
             _train_loop,
             train_loop_config=config.worker | {"pool": pool, "mark": mark, "cpus": size.cpus, "gpus": size.gpus},
             backend_config=backend,
-            scaling_config=ray.train.ScalingConfig(
+            scaling_config=ScalingConfig(
                 num_workers=size.workers,
                 use_gpu=size.gpus > 0,
                 resources_per_worker=size.resources | {"memory": mark},
                 label_selector=selector,
             ),
-            run_config=ray.train.RunConfig(
+            run_config=RunConfig(
                 name=f"group-{mark}",
                 storage_path=config.scratch,
-                failure_config=ray.train.FailureConfig(0, controller_failure_limit=0, max_preemption_failures=0),
+                failure_config=FailureConfig(0, controller_failure_limit=0, max_preemption_failures=0),
                 callbacks=[watcher],
             ),
         ).fit()

@@ -18,10 +18,11 @@ class WithoutIdleHelpers:
     study as a detached actor. Each costs 200 MB and seconds of start-up. If Ray renames them, they only come back.
     """
 
+    IDLE = ("DatasetsCallback", "PlacementGroupCleanerCallback")
+
     def _create_default_callbacks(self) -> list[Any]:
         callbacks = super()._create_default_callbacks()  # type: ignore[misc]
-        idle = ("DatasetsCallback", "PlacementGroupCleanerCallback")
-        return [callback for callback in callbacks if type(callback).__name__ not in idle]
+        return [callback for callback in callbacks if type(callback).__name__ not in self.IDLE]
 
 
 def most_iterations(scheduler: Any) -> float:

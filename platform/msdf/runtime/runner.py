@@ -20,8 +20,8 @@ from msdf.data.formats import save_table
 from msdf.errors import RayDied, StudyFailed, UserError, first_line
 from msdf.files import write_json
 from msdf.runtime.backup import Backup
+from msdf.runtime.process import listen, noise_to, stop_requests
 from msdf.runtime.results import predict_test, save_winner, summarise
-from msdf.runtime.surroundings import listen, noise_to, stop_requests
 from msdf.runtime.tuning import TuneOptions, check, starting
 from msdf.search.controller import Controller
 from msdf.search.folder import StudyFolder
@@ -143,7 +143,7 @@ class _Run:
         self.mirror.start()
         baseline = _in_background(self._score_baseline)
         if tuning:
-            with Progress(self.screen, controller, lambda: tuning.groups):
+            with Progress(self.screen, controller, lambda: tuning.groups if tuning else []):
                 for restarts in itertools.count():
                     try:
                         tuning.run()

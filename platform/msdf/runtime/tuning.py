@@ -154,7 +154,7 @@ class Tuning:
             return
         controller, metric = self.controller, self.controller.job.search.metric
         task = controller.searcher.tokenized.corpus.task
-        objective = {} if scheduler.metric else {"metric": metric, "mode": task.mode(metric)}
+        objective: dict[str, Any] = {} if scheduler.metric else {"metric": metric, "mode": task.mode(metric)}
         # The caller's callbacks may write logs, which must outlast the study.
         folder = controller.folder.out.absolute() / "tune" if self.options.callbacks else self.config.scratch
         tuner = tune.Tuner(

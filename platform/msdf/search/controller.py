@@ -72,7 +72,7 @@ class Controller:
         self.waiting.remove(number)
         self.live.add(number)
         trial, metric = self.storage[number], {"search.metric": self.job.search.metric}
-        settings = self.job.settings("seed", "data") | trial.settings | metric
+        settings: Settings = self.job.settings("seed", "data") | trial.settings | metric
         if halvings := self._memory_losses[number]:
             size = settings["train.micro_batch_size"] or settings["train.batch_size"]
             settings["train.micro_batch_size"] = max(size >> halvings, 1)

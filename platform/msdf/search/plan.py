@@ -90,7 +90,7 @@ class Plan:
 
     @property
     def worker_memory(self) -> float:
-        """Bytes that a CPU slot needs: its processes, five copies of the weights, and a batch's activations."""
+        """Bytes that a CPU worker needs: its processes, five copies of the weights, and a batch's activations."""
         first = self.searcher.first
         view, train = self.tokenized.of(first.model), first.train
         config = view.encoder.config

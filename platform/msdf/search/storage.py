@@ -45,7 +45,7 @@ class Storage:
         self.study = optuna.create_study(
             storage=_storage(path) if path else None,
             study_name=STUDY_NAME,
-            direction=f"{find_metric(metric).mode}imize",
+            direction="maximize" if find_metric(metric).mode == "max" else "minimize",
             load_if_exists=True,
         )
         self._trials = _decode(self.study)

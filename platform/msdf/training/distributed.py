@@ -1,4 +1,4 @@
-"""The workers that share one trial. A team of one communicates nothing."""
+"""The workers that share one trial. A single worker communicates nothing."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -27,11 +27,11 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 class Learner:
     def __init__(
-        self, job: Job, inputs: Inputs, team: DistributedContext, heartbeat: Callable[[], None] = lambda: None
+        self, job: Job, inputs: Inputs, context: DistributedContext, heartbeat: Callable[[], None] = lambda: None
     ) -> None:
         self.config = config = job.train
         assert config.epochs and config.max_length and config.seed is not None, "the job must be resolved"
-        self.inputs, self.team, self.heartbeat = inputs, team, heartbeat
+        self.inputs, self.context, self.heartbeat = inputs, context, heartbeat
         self.max_length = config.max_length
         task, targets = inputs.task, inputs.labels["train"]
         chosen = task.training_rows(targets, config)
@@ -41,19 +41,21 @@ class Learner:
         self.micro_batch_size = min(config.micro_batch_size or config.batch_size, config.batch_size)
         self.batch_tokens = config.micro_batch_size and config.micro_batch_size * self.max_length
 
-        native_bf16 = team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        native_bf16 = context.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self.bf16 = config.precision == "bf16" or (config.precision == "auto" and native_bf16)
         # On a GPU in float32 there are no graphs, and packing has not been timed.
-        packed = (team.device.type == "cpu" or (self.bf16 and native_bf16)) if config.packed is None else config.packed
-        self.model = Classifier(inputs.encoder_spec, job.model, task.outputs, packed, config.seed).to(team.device)
+        packed = (
+            (context.device.type == "cpu" or (self.bf16 and native_bf16)) if config.packed is None else config.packed
+        )
+        self.model = Classifier(inputs.encoder_spec, job.model, task.outputs, packed, config.seed).to(context.device)
         self.optimizer = make_optimizer(self.model, config)
         self.parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
-        self.row_losses = task.loss(targets[self.rows], config, team.device)
-        if packed and team.device.type == "cuda":
+        self.row_losses = task.loss(targets[self.rows], config, context.device)
+        if packed and context.device.type == "cuda":
             torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape, and batches have many
 
     def update(self, batch: np.ndarray, step: int) -> Tensor:
-        """One optimizer step on the whole team's batch. Returns its mean loss, still on the device."""
+        """One optimizer step on the whole group's batch. Returns its mean loss, still on the device."""
         loss = self.gradients(batch, step)
         if self.config.clip:
             clip_next_step(self.optimizer, self.parameters, self.config.clip)
@@ -64,31 +66,31 @@ class Learner:
         return loss
 
     def gradients(self, batch: np.ndarray, step: int) -> Tensor:
-        loss = self._within_memory(lambda: self._backward(self.team.share(batch), len(batch), step))
-        return self.team.add_up(self.parameters, loss)
+        loss = self._within_memory(lambda: self._backward(self.context.share(batch), len(batch), step))
+        return self.context.add_up(self.parameters, loss)
 
     def predict(self, split: str, rows: np.ndarray | None = None) -> tuple[np.ndarray, dict[str, float]]:
         tokens = self.inputs.tokens[split]
-        mine = self.team.share(np.arange(len(tokens)) if rows is None else rows)
+        mine = self.context.share(np.arange(len(tokens)) if rows is None else rows)
         with self._precision():
             part, signals = self._within_memory(
                 lambda: predict_rows(
                     self.model, self.inputs.task, tokens, self.max_length, mine, self.batch_tokens, self.heartbeat
                 )
             )
-        return self.team.rejoin(part), signals
+        return self.context.rejoin(part), signals
 
     def _backward(self, rows: np.ndarray, batch_size: int, step: int) -> Tensor:
         if not self.model.training:
             self.model.train()
         self.optimizer.zero_grad()
         self._seed_dropout(step)
-        total = torch.zeros((), device=self.team.device)
+        total = torch.zeros((), device=self.context.device)
         for start in range(0, len(rows), self.micro_batch_size):
             part = rows[start : start + self.micro_batch_size]
             with self._precision():
                 logits = self.model(*self.inputs.tokens["train"].take(part, self.max_length))
-            labels = upload(self.inputs.labels["train"][part], self.team.device)
+            labels = upload(self.inputs.labels["train"][part], self.context.device)
             loss = self.row_losses(logits, labels).sum() / batch_size
             loss.backward()
             total += loss.detach()
@@ -97,13 +99,13 @@ class Learner:
 
     def _seed_dropout(self, step: int) -> None:
         """From the step, so that neither an evaluation nor a restart changes the masks that follow."""
-        seed = int(np.random.SeedSequence([self.config.seed or 0, 3, step, self.team.rank]).generate_state(1)[0])
+        seed = int(np.random.SeedSequence([self.config.seed or 0, 3, step, self.context.rank]).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
-        if self.team.device.type == "cuda":
+        if self.context.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
     def _precision(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.team.device.type, torch.bfloat16, enabled=self.bf16)
+        return torch.autocast(self.context.device.type, torch.bfloat16, enabled=self.bf16)
 
     def _within_memory(self, work: Callable[[], T]) -> T:
         """Halve the micro-batch until the work fits. The global batch stays as it is."""

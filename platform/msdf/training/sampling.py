@@ -1,11 +1,11 @@
-"""The order in which a trial takes its rows, and the rows on which it is probed."""
+"""The order in which a trial takes its rows, and the rows on which it is scored at a rung."""
 
 import numpy as np
 
 from msdf.config.schema import TrainConfig
 from msdf.tasks.task import Task
 
-PROBE_ROWS = 1000
+RUNG_ROWS = 1000
 
 
 def epoch_order(task: Task, rows: np.ndarray, labels: np.ndarray, config: TrainConfig, epoch: int) -> np.ndarray:
@@ -15,8 +15,8 @@ def epoch_order(task: Task, rows: np.ndarray, labels: np.ndarray, config: TrainC
     return random.permutation(rows) if weights is None else random.choice(rows, len(rows), p=weights / weights.sum())
 
 
-def probe_rows(strata: np.ndarray) -> np.ndarray:
+def rung_rows(strata: np.ndarray) -> np.ndarray:
     """The fixed, stratified part of the validation split on which pruning compares trials."""
     shuffled = np.random.default_rng(0).permutation(len(strata))
     by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    return np.sort(by_stratum[np.linspace(0, len(strata) - 1, min(len(strata), PROBE_ROWS)).round().astype(int)])
+    return np.sort(by_stratum[np.linspace(0, len(strata) - 1, min(len(strata), RUNG_ROWS)).round().astype(int)])

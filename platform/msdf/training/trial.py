@@ -13,7 +13,7 @@ from msdf.config.schema import Job
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.learner import Learner
-from msdf.training.sampling import epoch_order, probe_rows
+from msdf.training.sampling import epoch_order, rung_rows
 
 
 class Diverged(Exception):
@@ -76,7 +76,7 @@ class TrialRun:
     def score_sample(self) -> dict[str, float]:
         """Scores on a fixed sample of the validation split, which is quicker than an evaluation."""
         labels = self.inputs.labels["validation"]
-        rows, whole = probe_rows(self.inputs.task.strata(labels)), self._evaluated.get(self.step)
+        rows, whole = rung_rows(self.inputs.task.strata(labels)), self._evaluated.get(self.step)
         return self.inputs.task.score(labels[rows], self._predict(rows)[0] if whole is None else whole[rows])
 
     def state_dict(self) -> dict[str, Any]:
