@@ -3,7 +3,7 @@
 python -m benchmarks.control_plane [--trials 2000]         stand-in trials, which report but train nothing
 python -m benchmarks.control_plane --real [--trials 200]   real trials of a tiny encoder
 
-Either way the trials pass through the real Tune, mailbox, record, sampler, pruner and MLflow mirror.
+Either way the trials pass through the real Tune, worker pool, record, sampler, pruner and MLflow mirror.
 """
 
 from __future__ import annotations  # cloudpickle does not send what only an annotation names
@@ -20,7 +20,7 @@ from unittest import mock
 import psutil
 
 import msdf
-from msdf.runtime.worker import serve
+from msdf.runtime import pool
 from msdf.search.controller import Controller
 from tests.support.encoders import save_encoder
 from tests.support.samples import sample_rows, write_rows
@@ -30,32 +30,36 @@ TRIAL_MINUTES = (1, 5, 30)
 MB = 1e6
 
 
-def serve_stand_ins(config: dict[str, Any]) -> None:
+def stand_in_loop(config: dict[str, Any]) -> None:
     """Only the first trial trains, so that the study has a model. The others are worse, so none replaces it."""
-    from msdf.training import trial
+    from msdf.runtime import worker
 
-    class StandIn(trial.TrialRun):
-        def __init__(self, order: Any, inputs: Any, team: Any, reporter: Any) -> None:
-            self.order, self.tell = order, reporter.tell
-            if order.number == 0:
-                super().__init__(order, inputs, team, reporter)
+    class StandIn(worker.Worker):
+        def start(self, spec: Any, checkpoint: bytes | None) -> None:
+            self.number, self.rungs = spec["number"], list(spec["rungs"])
+            if self.number == 0:
+                super().start(spec, checkpoint)
 
-        def run(self) -> None:
-            if self.order.number == 0:
-                return super().run()
-            score = random.Random(self.order.number).uniform(0, 0.05)
-            scores = {"accuracy": score, "macro_f1": score, "loss": 1 - score}
-            points = [{"step": percent, "percent": percent, "probe": 0.5 + score} for percent in self.order.probes]
-            messages = [
-                {"kind": "started", "step": 0},
-                *({"kind": "point", "epoch": 1.0, "train_loss": 1.0} | point for point in points),
-                {"kind": "point", "step": 100, "epoch": 2.0, "train_loss": 1.0, "validation": scores},
-                {"kind": "finished", "validation": scores, "best_epoch": 2.0, "inference_ms": 1.0, "parameters": 1},
-            ]
-            all(map(self.tell, messages))
+        def advance(self) -> dict[str, Any] | None:
+            if self.number == 0:
+                return super().advance()
+            score, rung = random.Random(self.number).uniform(0, 0.05), self.rungs.pop(0) if self.rungs else None
+            scores = dict.fromkeys(self.run.inputs.task.metrics, score)
+            result = scores | {"step": rung or 100, "epoch": 1.0, "train_loss": 1.0, "evaluated": False}
+            if rung:
+                return result | {"rung": rung, "rung_score": 0.5 + score}
+            return result | {"done": True, "best": {"validation": scores, "best_epoch": 1.0, "inference_ms": 1.0}}
 
-    trial.TrialRun = StandIn
-    serve(config)
+    worker.Worker = StandIn
+    worker.serve(config["pool"], config["mark"], config, 0, 1)
+
+
+class StandInPool(pool.WorkerPool):
+    def __init__(self, config: pool.PoolConfig) -> None:
+        from msdf.runtime import pool
+
+        pool._train_loop = stand_in_loop
+        super().__init__(config)
 
 
 @dataclass
@@ -93,7 +97,7 @@ def run(job: list[str], trials: int, out: Path, real: bool) -> dict[int, Sample]
 
     with (
         mock.patch.object(Controller, "_finish", counted),
-        mock.patch("msdf.runtime.trainer.serve", serve if real else serve_stand_ins),
+        mock.patch.object(pool, "WorkerPool", pool.WorkerPool if real else StandInPool),
     ):
         summary = msdf.tune(*job, f"search.trials={trials}", out=out, quiet=True)
     print(f"Trials: {summary['trials']}. MLflow: {summary['mlflow']['error'] or 'up to date'}.")

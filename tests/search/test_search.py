@@ -44,7 +44,7 @@ def test_the_winner_is_the_finalist_that_holds_up_on_fresh_seeds(quick):
     assert (winner.confirms, winner.seed) == (1, 2)
     assert winner.settings == trials[1].settings | {"train.seed": 2}
     assert winner.number in plan.searcher.worth_keeping(trials)
-    assert plan.searcher.rungs(trials[1]) and not plan.searcher.probes(winner)
+    assert plan.searcher.rungs(trials[1]) and not plan.searcher.rungs(winner)
     assert plan.searcher.winner(trials[:6]).number == 2  # until every rerun is done
     for state, owed, origin in (("failed", 0, 1), ("pruned", 1, None)):
         cut = [replace(t, state=state, validation=None) if (t.confirms, t.seed) == (2, 2) else t for t in trials]

@@ -77,7 +77,7 @@ def test_a_search_follows_a_new_tasks_direction(overrides):
 
 
 def test_an_ablation_judges_a_new_task(overrides):
-    plan = {"variants": {"trained": {}, "stuck": {"train.weight_decay": 300.0}}}
+    plan = {"trained": {}, "stuck": {"train.weight_decay": 300.0}}
     summary = msdf.ablate(None, *overrides, ablation={"plan": plan, "seeds": 3})
     assert [variant["verdict"] for variant in summary["variants"]] == ["reference", "worse"]
 

@@ -198,6 +198,8 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _fit_metrics_to_task(self) -> "Job":
+        if (self.data.task, self.search.metric, self.ablation.metric) == (None, SearchConfig().metric, None):
+            return self  # the tasks import NumPy, which a mistyped key need not wait for
         _check_choice("data.task", self.data.task, task_classes())
         task = task_class(self.data.task)
         if "metric" not in self.search.model_fields_set:

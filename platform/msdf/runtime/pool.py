@@ -8,8 +8,10 @@ import gc
 import itertools
 import logging
 import random
+import re
 import threading
 import time
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,6 +40,7 @@ _LONGEST_WAIT_S = 20  # while rank 0 waits for a call, the others wait in a coll
 _LONGEST_TICK_S = 2.0  # a longer gap between updates means that the machine was frozen, workers too
 _FAILED_STARTS_TO_GIVE_UP = 4
 _MARKS = 10_000
+_DEMAND = "msdf-demand-"
 
 
 @dataclass(frozen=True)
@@ -199,9 +202,10 @@ class WorkerPool:
             ray.util.remove_placement_group(self._demand.pop())
         size = self.config.size
         while len(self._demand) < groups:
-            bundles = [size.resources | {"memory": self.config.first_mark}] * size.workers
-            selectors = [selector] * size.workers if selector else None
-            self._demand.append(ray.util.placement_group(bundles, bundle_label_selector=selectors))
+            # Marked by name, as a booking of memory would rule out the node types that declare none.
+            name = f"{_DEMAND}{self.config.first_mark}-{uuid.uuid4().hex}"
+            bundles, selectors = [size.resources] * size.workers, [selector] * size.workers if selector else None
+            self._demand.append(ray.util.placement_group(bundles, name=name, bundle_label_selector=selectors))
 
     def _start_group(self, selector: dict[str, str] | None) -> None:
         mark = self.config.first_mark + 1 + next(self._marks) % (_MARKS - 1)
@@ -213,9 +217,11 @@ class WorkerPool:
 
     def _remove_placement_groups(self, marks: Any) -> None:
         job = ray.get_runtime_context().get_job_id()
-        for name, each in ray.util.placement_group_table().items():
-            if each["state"] != "REMOVED" and name.endswith(job) and each["bundles"][0].get("memory") in marks:
-                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
+        for key, each in ray.util.placement_group_table().items():
+            demand = re.match(rf"{_DEMAND}(\d+)-", each["name"])
+            mark = int(demand[1]) if demand else each["bundles"][0].get("memory")
+            if each["state"] != "REMOVED" and key.endswith(job) and mark in marks:
+                ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(key)))
 
 
 def _answer(group: _Group, reply: Any) -> None:
