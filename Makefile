@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	@echo "To have the msdf command at hand: source .venv/bin/activate"
 
 test: $(INSTALLED)
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .

@@ -35,12 +35,12 @@ def named(command, part):
 def test_a_study_outlives_a_freeze_and_the_death_of_each_helper_and_takes_no_other_threads_output(quick, tmp_path):
     faults, out = Faults(tmp_path), tmp_path / "out"
     job = [*quick, *faults.search("none", *(f"wait-{name}" for name in HELPERS)), f"out={out}"]
-    job += ["recovery.stall_minutes=0.25", "resources.concurrent_trials=1", "resources.cpus_per_worker=1"]
+    job += ["recovery.stall_minutes=0.5", "resources.concurrent_trials=1", "resources.cpus_per_worker=1"]
     with Command(sys.executable, "-c", THREADED.format(job=job)) as program:
         program.until(faults.waiting)
         for process in (family := program.family()):
             process.suspend()
-        time.sleep(16)
+        time.sleep(31)
         for process in family:
             process.resume()
         time.sleep(2)

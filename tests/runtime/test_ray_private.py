@@ -34,6 +34,7 @@ def test_the_limit_of_each_scheduler_is_read():
     assert ray_private.most_iterations(schedulers.HyperBandScheduler(max_t=9)) == 9
     assert ray_private.most_iterations(schedulers.ASHAScheduler(max_t=7, stop_last_trials=False)) == math.inf
     assert ray_private.most_iterations(schedulers.ASHAScheduler("time_total_s", max_t=7)) == math.inf
+    assert ray_private.trials_ahead(schedulers.HyperBandScheduler(max_t=27, reduction_factor=3)) == 4
 
 
 def test_kuberays_autoscaler_still_reads_its_cluster_this_way():

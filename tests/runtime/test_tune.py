@@ -48,8 +48,8 @@ def test_asha_stops_trials_and_callbacks_see_what_the_record_holds(quick, tmp_pa
 def test_hyperband_pauses_trials_and_they_go_on_to_the_same_numbers(quick, tmp_path):
     spy, out, faults = Spy(), tmp_path / "out", Faults(tmp_path)
     space = "search.space={model.fault: [none, none-a, none-b, none-c, none-d, none-e]}"
-    job = [*quick, *ONE_GROUP, faults.head, space, "train.epochs=3"]
-    scheduler = schedulers.HyperBandScheduler(max_t=3, reduction_factor=3)
+    job = [*quick, *ONE_GROUP, faults.head, space, "train.epochs=4"]
+    scheduler = schedulers.HyperBandScheduler(max_t=4, reduction_factor=2)
     msdf.tune(*job, out=out, scheduler=scheduler, callbacks=[spy], quiet=True)
 
     lines = by_fault(assert_whole(out, 6))
@@ -59,7 +59,7 @@ def test_hyperband_pauses_trials_and_they_go_on_to_the_same_numbers(quick, tmp_p
     assert any(line["state"] == "complete" for line in resumed) and straight
     for line in (line for line in resumed if line["state"] == "complete"):
         assert line["validation"] == straight[0]["validation"]
-        assert len(faults.calls(line["params"]["model.fault"])) == 3 * 15  # no step ran twice
+        assert len(faults.calls(line["params"]["model.fault"])) == 4 * 15  # no step ran twice
 
 
 @pytest.mark.parametrize(

@@ -20,14 +20,9 @@ from typing import Any
 import ray
 import yaml
 from jsonschema import Draft7Validator
-from ray._private.runtime_env.validation import parse_and_validate_env_vars
-from ray.autoscaler._private.kuberay.autoscaling_config import (
-    _HEAD_GROUP_NAME,
-    _generate_available_node_types_from_ray_cr_spec,
-)
-from ray.autoscaler._private.util import prepare_config, validate_config
 
 from msdf.errors import UserError, first_line, nearest
+from msdf.runtime import ray_private
 
 Document = dict[str, Any]
 
@@ -135,7 +130,7 @@ def _outline_launcher(document: Document, folder: Path) -> Outline:
         return Outline("", [*faults, f"Ray refuses it: {first_line(error)}"])
     if not faults:
         try:
-            validate_config(config)
+            ray_private.validate_cluster(config)
         except ValueError as error:
             faults.append(first_line(error))
 
@@ -153,7 +148,7 @@ def _with_defaults(document: Document) -> Document:
     logging.disable(logging.WARNING)
     try:
         with redirect_stdout(io.StringIO()):
-            return prepare_config(document)
+            return ray_private.complete_cluster(document)
     finally:
         logging.disable(logging.NOTSET)
 
@@ -257,7 +252,7 @@ def _outline_rayjob(document: Document) -> Outline:
         job = []
         faults.append(f"spec.entrypoint is not a shell command: {first_line(error)}.")
     try:
-        derived = _generate_available_node_types_from_ray_cr_spec(cluster)
+        derived = ray_private.kuberay_node_types(cluster)
     except Exception as error:  # it refuses with assertions and several kinds of exception
         return Outline("", [*faults, f"Ray's autoscaler refuses it: {first_line(error)}"])
     node_types = list(_rayjob_node_types(cluster, derived))
@@ -269,7 +264,7 @@ def _outline_rayjob(document: Document) -> Outline:
 
 def _rayjob_node_types(cluster: Document, derived: Document) -> Iterator[NodeType]:
     idle_s = cluster.get("autoscalerOptions", {}).get("idleTimeoutSeconds", _DEFAULT_IDLE_S)
-    yield NodeType("head", derived[_HEAD_GROUP_NAME]["resources"], 1, 1, None, is_head=True)
+    yield NodeType("head", derived[None]["resources"], 1, 1, None, is_head=True)
     for group in cluster["workerGroupSpecs"]:
         name, node = group["groupName"], derived[group["groupName"]]
         least, most = node["min_workers"], node["max_workers"]
@@ -320,7 +315,7 @@ def _group_faults(cluster: Document) -> Iterator[str]:
 
 def _runtime_env_faults(text: str) -> Iterator[str]:
     try:
-        parse_and_validate_env_vars((yaml.safe_load(text) or {}).get("env_vars", {}))
+        ray_private.validate_env_vars((yaml.safe_load(text) or {}).get("env_vars", {}))
     except (yaml.YAMLError, AttributeError, TypeError) as error:
         yield f"spec.runtimeEnvYAML is not a runtime environment: {first_line(error)}"
 

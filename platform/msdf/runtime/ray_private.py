@@ -32,6 +32,11 @@ def most_iterations(scheduler: Any) -> float:
     return limit if limit and stops and getattr(scheduler, "_time_attr", None) == "training_iteration" else math.inf
 
 
+def trials_ahead(scheduler: Any) -> int:
+    """How many trials must wait for a worker. HyperBand never leaves its first bracket unless that overflows."""
+    return getattr(scheduler, "_s_max_1", 1)
+
+
 def kuberay_config(name: str, namespace: str) -> dict[str, Any] | None:
     """A RayCluster as its autoscaler sees it. Ray does not publish which nodes may come, and groups are sized by them.
 
@@ -49,3 +54,32 @@ def kuberay_config(name: str, namespace: str) -> dict[str, Any] | None:
         raise
     scales = resource["spec"].get("enableInTreeAutoscaling")
     return autoscaling_config._derive_autoscaling_config_from_ray_cr(resource) if scales else None
+
+
+# Ray's own checks of cluster files, which it offers only as part of a launch. test_cluster_check.py guards these.
+
+
+def complete_cluster(document: dict[str, Any]) -> dict[str, Any]:
+    from ray.autoscaler._private.util import prepare_config
+
+    return prepare_config(document)
+
+
+def validate_cluster(config: dict[str, Any]) -> None:
+    from ray.autoscaler._private.util import validate_config
+
+    validate_config(config)
+
+
+def validate_env_vars(variables: dict[str, str]) -> None:
+    from ray._private.runtime_env.validation import parse_and_validate_env_vars
+
+    parse_and_validate_env_vars(variables)
+
+
+def kuberay_node_types(spec: dict[str, Any]) -> dict[str | None, Any]:
+    """By the group's name, with the head's under None."""
+    from ray.autoscaler._private.kuberay import autoscaling_config
+
+    types = autoscaling_config._generate_available_node_types_from_ray_cr_spec(spec)
+    return {None: types.pop(autoscaling_config._HEAD_GROUP_NAME), **types}

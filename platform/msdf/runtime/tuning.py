@@ -207,8 +207,8 @@ class Tuning:
     def has_room(self) -> bool:
         """A trial is sampled only when a group can take it, so that the sampler has seen all that it can."""
         paused = sum(trial.status == Trial.PAUSED for trial in self.trials.values())
-        # HyperBand judges a bracket once all of its trials have reported, so one more waits until it is full.
-        return len(self.controller.live) - paused < max(len(self.groups), 1) + self.callers_scheduler
+        ahead = ray_private.trials_ahead(self.options.scheduler) if self.callers_scheduler else 0
+        return len(self.controller.live) - paused < max(len(self.groups), 1) + ahead
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
