@@ -6,8 +6,9 @@ from typing import Any
 
 def forget_token() -> None:
     """Ray keeps the first token that it loads. Each private Ray has a new one, and the caller's own comes back."""
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
+    Config.initialize("")  # Ray 2.60 also keeps the RAY_AUTH_MODE that it saw on import
     AuthenticationTokenLoader.instance().reset_cache()
 
 
