@@ -1,14 +1,17 @@
 PYTHON ?= python3
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint install
+.PHONY: demo test test-slow lint install
 
 demo: $(INSTALLED)
 	.venv/bin/msdf tune
 	@echo "To have the msdf command at hand: source .venv/bin/activate"
 
 test: $(INSTALLED)
-	.venv/bin/pytest --numprocesses 2 --dist loadfile
+	.venv/bin/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: $(INSTALLED)
+	.venv/bin/pytest -m slow
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .

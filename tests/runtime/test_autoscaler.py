@@ -1,5 +1,6 @@
 """Ray's real autoscaler, starting nodes with pretend GPUs on this machine."""
 
+import pytest
 import yaml
 
 from msdf.runtime.nodes import types_in
@@ -48,6 +49,7 @@ def test_worker_types_are_told_from_the_heads_by_role_and_capped_by_the_cluster(
     assert types_in(config) == [({"GPU": 1}, 4), ({}, 4)]
 
 
+@pytest.mark.slow
 def test_a_search_takes_the_cluster_from_no_gpu_to_three_and_back(quick, tmp_path):
     (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(CONFIG))
     faults = Faults(tmp_path)

@@ -59,6 +59,7 @@ def test_a_credential_that_a_trial_quotes_is_kept_nowhere(study):
     assert SECRET not in study.command.output
 
 
+@pytest.mark.slow
 def test_a_study_outlives_signals_a_second_driver_and_kills(quick, tmp_path):
     faults, out, moments = Faults(tmp_path), tmp_path / "out", random.Random(0)
     job = [*quick, *faults.search("none", "wait", *(f"none-{n}" for n in range(10))), f"out={out}"]

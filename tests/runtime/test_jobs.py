@@ -50,6 +50,7 @@ def submit(cluster, tmp_path_factory):
     return submit
 
 
+@pytest.mark.slow
 def test_a_job_outlives_a_stop_and_a_removed_node(cluster, submit, quick, tmp_path):
     faults, out = Faults(tmp_path), cluster.home / "msdf/runs/job"
     job = [*quick, *faults.search("none", "wait-a", "wait-b"), "out=runs/job", "tracking.uri=sqlite:///all.db"]

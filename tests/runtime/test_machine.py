@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from tests.support.faults import Faults, by_fault
 from tests.support.processes import Command, until
@@ -32,6 +33,7 @@ def named(command, part):
     return found
 
 
+@pytest.mark.slow
 def test_a_study_outlives_a_freeze_and_the_death_of_each_helper_and_takes_no_other_threads_output(quick, tmp_path):
     faults, out = Faults(tmp_path), tmp_path / "out"
     job = [*quick, *faults.search("none", *(f"wait-{name}" for name in HELPERS)), f"out={out}"]

@@ -264,7 +264,7 @@ def _outline_rayjob(document: Document) -> Outline:
 
 def _rayjob_node_types(cluster: Document, derived: Document) -> Iterator[NodeType]:
     idle_s = cluster.get("autoscalerOptions", {}).get("idleTimeoutSeconds", _DEFAULT_IDLE_S)
-    yield NodeType("head", derived[None]["resources"], 1, 1, None, is_head=True)
+    yield NodeType("head", derived[""]["resources"], 1, 1, None, is_head=True)
     for group in cluster["workerGroupSpecs"]:
         name, node = group["groupName"], derived[group["groupName"]]
         least, most = node["min_workers"], node["max_workers"]

@@ -248,7 +248,7 @@ def _train(pool: Any, mark: int, config: PoolConfig, selector: dict[str, str] | 
                 resources_per_worker=size.resources | {"memory": mark},
                 label_selector=selector,
             ),
-            run_config=RunConfig(
+            run_config=RunConfig(  # type: ignore[arg-type]
                 name=f"group-{mark}",
                 storage_path=config.scratch,
                 failure_config=FailureConfig(0, controller_failure_limit=0, max_preemption_failures=0),

@@ -78,9 +78,9 @@ def validate_env_vars(variables: dict[str, str]) -> None:
     parse_and_validate_env_vars(variables)
 
 
-def kuberay_node_types(spec: dict[str, Any]) -> dict[str | None, Any]:
-    """By the group's name, with the head's under None."""
+def kuberay_node_types(spec: dict[str, Any]) -> dict[str, Any]:
+    """By the group's name, with the head's under the empty name."""
     from ray.autoscaler._private.kuberay import autoscaling_config
 
     types = autoscaling_config._generate_available_node_types_from_ray_cr_spec(spec)
-    return {None: types.pop(autoscaling_config._HEAD_GROUP_NAME), **types}
+    return {"": types.pop(autoscaling_config._HEAD_GROUP_NAME), **types}
