@@ -1,6 +1,6 @@
 """What each hand-written CPU kernel saves: a short trial's CPU time without it, over the time with it.
 
-python -m benchmarks.kernels FILE.csv ENCODER [--steps N] [--batch N] [--rounds N]    # columns: text, label from 0
+python -m benchmarks.cpu_kernels FILE.csv ENCODER [--steps N] [--batch N] [--rounds N]    # columns: text, label from 0
 """
 
 import argparse
