@@ -8,7 +8,7 @@ data:
   validation_share: 0.05
   test_share: 0.05
   max_rows: 270000
-model: {encoder: google-bert/bert-base-chinese, dropout: 0.5, num_heads: 12, fusion_init: 0.6, kept_features: 33}
+model: {encoder: google-bert/bert-base-chinese, dropout: 0.5, num_heads: 12, fusion_init: 0.6, kept_features: 33, linear_probe: false}
 train:
   lr: 1e-5
   head_lr: 1e-5

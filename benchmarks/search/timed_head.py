@@ -23,4 +23,4 @@ def _noting(method):
     return noted
 
 
-Learner.update, Learner.predict = _noting(Learner.update), _noting(Learner.predict)
+Learner.update, Learner._map = _noting(Learner.update), _noting(Learner._map)

@@ -6,6 +6,7 @@ sections: `msdf.tune("job.yaml", "search.trials=8", data={"train": frame})`.
 
 import os
 import re
+import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -64,12 +65,13 @@ def _plan(kind: str, request: Request) -> "Plan":
 
 
 def _study(kind: str, request: Request, quiet: bool, callbacks: Sequence[Any], scheduler: Any = None) -> dict[str, Any]:
+    started = time.monotonic()
     plan, screen = _plan(kind, request), Screen(quiet)
     screen.plan(plan.outline())
     from msdf.runtime.runner import run_study
     from msdf.runtime.tuning import TuneOptions
 
-    return run_study(plan, TuneOptions(scheduler, callbacks or ()), screen)
+    return run_study(plan, TuneOptions(scheduler, callbacks or ()), screen, started)
 
 
 def tune(

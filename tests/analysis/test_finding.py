@@ -66,6 +66,13 @@ def test_a_search_gives_test_only_for_its_winner(tmp_path):
     )
 
 
+def test_the_finding_names_the_stronger_baseline(tmp_path):
+    view = search(tmp_path, 8)
+    weak, strong = (replace(view, frozen={"validation": {"macro_f1": score}}) for score in (0.01, 0.9999))
+    assert said(weak).endswith("ahead of TF-IDF with logistic regression.")
+    assert said(strong).endswith("N points behind the frozen encoder with a linear probe.")
+
+
 def test_a_higher_loss_than_the_baselines_is_behind_it(tmp_path):
     view = empty_view(tmp_path, "train", job={"search": {"metric": "loss"}})
     run(view, 0, 1.0)

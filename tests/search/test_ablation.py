@@ -41,8 +41,8 @@ def test_other_architectures_get_their_own_recipes(ablation):
     plan = ablation(RIVALS, job=TUNED)
     assert by_variant(plan, "train.lr", "model.dropout", "train.epochs", "train.frozen_layers", "model.num_heads") == {
         "msdf": (7e-5, 0.45, 9, 1, 8),
-        "cnn": (2e-4, 0.3, 9, 1, None),
-        "gat": (2e-3, 0.3, 5, 0, 4),
+        "cnn": (5e-4, 0.3, 9, 1, None),
+        "gat": (2e-3, 0.3, 6, 0, 4),
     }
     assert ["own" in variant.origin for variant in plan.searcher.variants] == [False, True, True]
 
@@ -67,7 +67,7 @@ def test_a_search_s_best_settings_go_to_its_own_architecture(ablation, quick, tm
     assert by_variant(plan, "train.lr", "model.alpha", "train.batch_size", "train.seed") == {
         "best": (7e-5, 0.9, 4, 0),
         "narrow": (7e-5, 0.9, 4, 0),
-        "cls": (2e-4, None, 4, 0),
+        "cls": (5e-4, None, 4, 0),
     }
     assert plan.searcher.variants[0].origin == f"the best settings of {tmp_path}"
 
@@ -83,7 +83,7 @@ def test_after_a_search_seeds_are_fresh_and_another_encoder_has_its_own_recipe(q
     keys = ("train.seed", "train.lr", "model.dropout", "model.num_heads", "train.max_length")
     whole = msdf.check(*quick)["tokens"]["max_length"]
     assert [tuple(trial["settings"][key] for key in keys) for trial in finished_trials(tmp_path / "out").values()] == [
-        (seed, *settings) for seed in (2, 3) for settings in [(7e-5, 0.15, 16, 5), (2e-4, 0.3, 3, whole)]
+        (seed, *settings) for seed in (2, 3) for settings in [(7e-5, 0.15, 16, 5), (5e-4, 0.3, 3, whole)]
     ]
     assert "its own encoder's rates" in summary["variants"][1]["origin"]
 

@@ -22,10 +22,10 @@ def drawn(plan, key):
 
 def test_the_first_trial_is_the_recipe_and_the_rest_stay_in_range(search):
     trials = play(search("msdf")).trials
-    recipe = {"train.lr": 2e-4, "train.head_lr": 1e-3, "model.dropout": 0.3, "model.fusion_init": 0.6}
+    recipe = {"train.lr": 5e-4, "train.head_lr": 1e-3, "model.dropout": 0.3, "model.fusion_init": 0.6}
     assert trials[0].params.items() >= (recipe | {"model.num_heads": 4}).items()
     assert len({trial.params["train.lr"] for trial in trials}) == 12
-    assert all(8e-5 <= trial.params["train.lr"] <= 1e-3 for trial in trials)
+    assert all(2e-4 <= trial.params["train.lr"] <= 2.5e-3 for trial in trials)
     assert all(trial.settings.items() >= trial.params.items() for trial in trials)
 
 
@@ -39,9 +39,9 @@ def test_a_key_on_the_command_line_is_pinned(search):
 def test_a_job_file_s_value_is_the_first_trial_s_even_outside_the_range(search):
     plan = search("msdf", job={"train": {"lr": "1e-6"}, "model": {"num_heads": "32"}})
     trials = play(plan, lambda trial: -abs(math.log(trial.params["train.lr"] / 5e-4))).trials
-    assert [trial.params["train.lr"] for trial in trials[:2]] == [1e-6, 2e-4]
+    assert [trial.params["train.lr"] for trial in trials[:2]] == [1e-6, 5e-4]
     assert [trial.params["model.num_heads"] for trial in trials[:2]] == [32, 4]
-    assert all(8e-5 <= trial.params["train.lr"] <= 1e-3 for trial in trials[1:])
+    assert all(2e-4 <= trial.params["train.lr"] <= 2.5e-3 for trial in trials[1:])
     assert plan.outline()["start"] == {"train.lr": 1e-6, "model.num_heads": 32}
 
 
@@ -125,7 +125,7 @@ def test_across_architectures_each_has_its_own_keys_and_rates(search):
     by_arch = {arch: [t for t in trials if t.params["model.arch"] == arch] for arch in ("cnn", "lstm")}
     assert all(by_arch.values()) and all(trial.state == "complete" for trial in trials)
     for trial in by_arch["cnn"]:
-        assert 1e-4 <= trial.params["train.lr"] <= 4e-4 and trial.settings["model.filters"] == 7
+        assert 2.5e-4 <= trial.params["train.lr"] <= 1e-3 and trial.settings["model.filters"] == 7
         assert "model.rnn_size" not in trial.settings
     for trial in by_arch["lstm"]:
         assert 1e-3 <= trial.params["train.lr"] <= 4e-3 and "model.layers" not in trial.params

@@ -31,7 +31,7 @@ def watched(quick, capsys, monkeypatch):
 def test_a_pipe_gets_one_plain_line_for_each_trial(watched):
     device, complete, failed = watched(False).splitlines()
     assert device == "Training on cpu."
-    assert re.fullmatch(r"trial 0 +complete macro_f1 0.7500 .* lr=0.0002 .*", complete)
+    assert re.fullmatch(r"trial 0 +complete macro_f1 0.7500 .* lr=0.0005 .*", complete)
     assert re.fullmatch(
         r"trial 1 +failed +Diverged: \[/red].*\[2/4 done, best 0.7500 \(trial 0\), about .* left]", failed
     )

@@ -17,10 +17,10 @@ def shown(capsys, quick):
 
 def test_the_plan_tells_pinned_keys_from_first_values(shown):
     text = shown("model.dropout=0.25", "search.minutes=5", job={"train": {"lr": "1e-6"}})
-    assert "train.lr: 8e-05 to 0.001, log scale; first 1e-06, from the job" in text
+    assert "train.lr: 0.0002 to 0.0025, log scale; first 1e-06, from the job" in text
     assert "train.head_lr: 0.0003 to 0.004, log scale; first 0.001 " in text
     assert "Pinned model.dropout=0.25" in text and "model.dropout:" not in text
-    assert "20 by `msdf tune`, or as many as fit in 5 minutes" in text
+    assert "Trials as many as fit in 5 minutes" in text
 
 
 def test_the_plan_accounts_for_the_rows_and_names_the_columns_once(shown, tmp_path):

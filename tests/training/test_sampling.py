@@ -3,7 +3,7 @@ import pytest
 
 from msdf.config.schema import TrainConfig
 from msdf.tasks.classification import Classification
-from msdf.training.sampling import epoch_order, rung_rows
+from msdf.training.sampling import drop_tokens, epoch_order, rung_rows
 
 TASK = Classification(["a", "b", "c"])
 
@@ -39,3 +39,17 @@ def test_the_probe_is_stratified(count):
     assert len(set(rows)) == len(rows)
     shares = np.bincount(labels, minlength=4) * len(rows) / count
     assert np.bincount(labels[rows], minlength=4) == pytest.approx(shares, abs=1.5)
+
+
+def test_token_dropout_keeps_each_texts_ends_and_order_however_the_batch_is_divided():
+    config, lengths = TrainConfig(token_dropout=0.2, seed=1), np.random.default_rng(0).integers(2, 60, 200)
+    texts, rows = [np.arange(length) for length in lengths], np.arange(200)
+
+    def dropped(part, step=0):
+        ids, left = drop_tokens(np.concatenate([texts[row] for row in part]), lengths[part], part, config, step)
+        return [each.tolist() for each in np.split(ids, np.cumsum(left)[:-1])]
+
+    whole = dropped(rows)
+    assert all(kept == sorted({0, *kept, length - 1}) for kept, length in zip(whole, lengths, strict=True))
+    assert sum(len(kept) - 2 for kept in whole) / (lengths - 2).sum() == pytest.approx(0.8, abs=0.02)
+    assert dropped(rows[1::2]) == whole[1::2] != dropped(rows[1::2], step=1)

@@ -88,13 +88,13 @@ def _of_search(view: StudyView) -> str | None:
     sentence = f"{subject} scores {scored(metric, value)} on {outcome.split}"
     if outcome.interval:
         sentence += f" (95% interval {span(metric, outcome.interval)})"
-    baseline = view.baseline.get(outcome.split, {}).get(metric)
-    if baseline is None:
+    if (stronger := view.best_baseline(outcome.split, metric)) is None:
         return sentence
+    name, baseline = stronger
     if number(metric, value) == number(metric, baseline):
-        return f"{sentence}, level with {view.task.baseline_name}"
+        return f"{sentence}, level with {name}"
     side = "ahead of" if find_metric(metric).merit(value - baseline) > 0 else "behind"
-    return f"{sentence}, {gap(metric, value - baseline)} {side} {view.task.baseline_name}"
+    return f"{sentence}, {gap(metric, value - baseline)} {side} {name}"
 
 
 def _of_ablation(view: StudyView, variants: list[Judged]) -> str | None:

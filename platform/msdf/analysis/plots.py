@@ -20,7 +20,7 @@ from msdf.analysis.finding import ranked, value_of
 from msdf.analysis.importance import Parameter, choices, is_number
 from msdf.analysis.verdicts import Judged
 from msdf.analysis.wording import (
-    BASELINE,
+    baseline_label,
     columns,
     count,
     in_percent,
@@ -122,12 +122,12 @@ def _mark_best(axes: Axes, x: float, y: float) -> None:
     _dots(axes, [x], [y], ORANGE, markersize=8.5, alpha=1, markeredgecolor="white", markeredgewidth=1, zorder=5)
 
 
-def _baseline_line(axes: Axes, baseline: float | None, metric: str) -> dict[str, str]:
-    """Draw the baseline if it is known, and return its entry for the legend."""
+def _baseline_line(axes: Axes, baseline: tuple[str, float] | None, metric: str) -> dict[str, str]:
+    """Draw the stronger baseline if one is known, and return its entry for the legend."""
     if baseline is None:
         return {}
-    axes.axhline(baseline * scale(metric), color=MUTED, linestyle=(0, (4, 3)), linewidth=1)
-    return {f"{BASELINE} (dashed)": MUTED}
+    axes.axhline(baseline[1] * scale(metric), color=MUTED, linestyle=(0, (4, 3)), linewidth=1)
+    return {f"{baseline_label(baseline[0])} (dashed)": MUTED}
 
 
 def _log_x(axes: Axes) -> None:
@@ -154,7 +154,7 @@ def _choice_x(axes: Axes, names: list[str]) -> None:
     axes.set_xlim(-0.5, len(names) - 0.5)
 
 
-def progress_plot(trials: list[Trial], best: Trial, metric: str, baseline: float | None) -> Plot:
+def progress_plot(trials: list[Trial], best: Trial, metric: str, baseline: tuple[str, float] | None) -> Plot:
     clock = running_seconds(trials)
     unit, seconds = ("minutes", 60) if max(clock.values()) > 180 else ("seconds", 1)
     scored = sorted(ranked(trials, metric), key=lambda trial: clock[trial.number])
@@ -372,7 +372,7 @@ def sweep_plot(view: StudyView, variants: list[Judged], metric: str, width: floa
         spreads = np.array([by_place[place]["scores_std"].get(metric, 0.0) for place in x]) * scale(metric)
         axes.fill_between(x, means - spreads, means + spreads, color=legend[line], alpha=0.14, linewidth=0)
         axes.plot(x, means, "o-", color=legend[line], linewidth=1.6, markersize=5)
-    baseline = _baseline_line(axes, view.baseline.get(view.job.ablation.split, {}).get(metric), metric)
+    baseline = _baseline_line(axes, view.best_baseline(view.job.ablation.split, metric), metric)
     _choice_x(axes, names)
     title = f"{metric_heading(metric)} by {one_line(along)}"
     return Plot(title, _to_svg(axes), (legend if across else {}) | baseline)

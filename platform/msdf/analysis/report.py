@@ -13,7 +13,7 @@ from msdf.analysis.plots import BLUE, FAINT, FULL, HALF, ORANGE, PALETTE, Bundle
 from msdf.analysis.verdicts import Judged, judge, rare_classes, study_metric
 from msdf.files import write_text
 from msdf.search.view import StudyView, Trial
-from msdf.tasks.baseline import baseline_rows
+from msdf.tasks.baseline import baseline_rows, probe_row_limit
 
 MOST_PARAMETER_PLOTS = 12
 MOST_CURVES = 20  # of each kind of trial
@@ -56,6 +56,7 @@ def _frame(view: StudyView, variants: list[Judged]) -> dict[str, Any]:
         "failures": sorted(failures.items(), key=lambda failure: -len(failure[1])),
         "train_rows": train_rows,
         "baseline_rows": baseline_rows(train_rows, view.task.outputs),
+        "probe_rows": probe_row_limit(view.task.outputs),
     }
 
 
@@ -90,7 +91,7 @@ def _search(view: StudyView, outcome: Outcome) -> dict[str, Any]:
     parameters = varied_parameters(trials, metric)
     shares = importance(parameters, metric)
     parameters.sort(key=lambda parameter: -shares.get(parameter.key, 0))
-    overview = plots.progress_plot(trials, best, metric, view.baseline.get("validation", {}).get(metric))
+    overview = plots.progress_plot(trials, best, metric, view.best_baseline("validation", metric))
     return {
         "reruns": reruns,
         "overview": [plot for plot in (overview, plots.cost_plot(trials, best, metric)) if plot],

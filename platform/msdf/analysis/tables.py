@@ -12,11 +12,11 @@ import numpy as np
 from msdf.analysis.finding import Outcome, ranked, search_trials, value_of
 from msdf.analysis.verdicts import Judged, study_metric
 from msdf.analysis.wording import (
-    BASELINE,
     MINUS,
     MISSING,
     as_text,
     assignments,
+    baseline_label,
     count,
     duration,
     in_percent,
@@ -88,17 +88,18 @@ def _latex_text(text: str) -> str:
 
 
 def search_score_table(view: StudyView, outcome: Outcome | None) -> Table:
-    """The model beside the baseline. The baseline's test score is shown only once the model has one."""
-    metrics = list(dict.fromkeys([view.job.search.metric, *view.task.headline_metrics]))
-    models = (
-        {f"Trial {outcome.trial.number}" if view.kind == "tune" else "The model": outcome.scores} if outcome else {}
-    )
-    rows = [
-        [name, split, *(number(metric, scores[split].get(metric)) for metric in metrics)]
-        for split in (reversed(outcome.scores) if outcome else ["validation"])
-        for name, scores in (models | {BASELINE: view.baseline}).items()
-        if split in scores
-    ]
+    """The model beside the baselines. Their test scores are shown only once the model has one."""
+    metrics, rows = list(dict.fromkeys([view.job.search.metric, *view.task.headline_metrics])), []
+    for split in reversed(outcome.scores) if outcome else ["validation"]:
+        title = f"Trial {outcome.trial.number}" if outcome and view.kind == "tune" else "The model"
+        for name, scores in (({title: outcome.scores[split]} if outcome else {}) | view.baselines(split)).items():
+            rows.append(
+                [
+                    baseline_label(name) if name != title else name,
+                    split,
+                    *(number(metric, scores.get(metric)) for metric in metrics),
+                ]
+            )
     header = ["Model", "Split", *map(metric_heading, metrics)]
     return Table(header, rows, text_columns=(0, 1), marked=0 if outcome else None)
 
@@ -215,10 +216,9 @@ def verdict_table(view: StudyView, variants: list[Judged]) -> Table:
         ]
         for variant in variants
     ]
-    if baseline := view.baseline.get(split):
-        rows.append(
-            [view.task.baseline_name, MISSING, *(number(name, baseline.get(name)) for name in metrics), *[MISSING] * 4]
-        )
+    for title, scores in view.baselines(split).items():
+        cells = (number(name, scores.get(name)) for name in metrics)
+        rows.append([title[0].upper() + title[1:], MISSING, *cells, *[MISSING] * 4])
     evaluated = len(view.rows[split].labels) if split in view.rows else 0
     caption = (
         f"Mean ± standard deviation over seeds, on {count(evaluated, f'{split} row')}. Differences in "

@@ -10,7 +10,6 @@ from msdf.tasks.task import find_metric
 
 MISSING = "–"
 MINUS = "−"
-BASELINE = "TF-IDF baseline"
 # Controls, lone surrogates, and the marks that would reverse the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 # East Asian editions of Excel also accept the full-width forms.
@@ -123,3 +122,7 @@ def columns(text: str) -> int:
 def as_text(cell: str) -> str:
     """A CSV cell, behind an apostrophe if a spreadsheet would run it as a formula. Numbers stay as they are."""
     return f"'{cell}" if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
+
+
+def baseline_label(name: str) -> str:
+    return "TF-IDF baseline" if name.startswith("TF-IDF") else "Frozen encoder"

@@ -17,8 +17,11 @@ from msdf.config.schema import Job, arch_of, check_keys, flatten, keys_for, make
 from msdf.errors import UserError
 from msdf.models.heads.options import BUILT_IN
 
-# Version 0.1.0 lacked these keys. These values read data as it did.
+# Version 0.1.0 lacked these keys. A study's digests leave them out while they are off, so its trials keep theirs.
+LATER_SWITCHES = {"model.linear_probe": False, "model.temperature_scaling": False, "train.token_dropout": 0.0}
+# With these values, a study goes on as 0.1.0 began it.
 _FIRST_READING = {"data.same_text": "exact", "data.task": "classification", "data.split": "none"}
+_FIRST_TRAINING = LATER_SWITCHES | {"search.trials": 20}
 FILES_OF = "the files of "
 
 
@@ -52,15 +55,17 @@ class Origin:
     # The seeds that an ablation skips, because its `start_from` study used them. An empty list marks an ablation
     # begun by 0.1.0, which reused the search's seed and gave the search's settings to every encoder.
     spent_seeds: list[int] | None = None
+    recipes: int = 2  # the edition of the default recipes; those of the first do not look at the data
 
     @classmethod
     def of(cls, header: dict[str, Any]) -> "Origin":
         job, identity = header["job"], header["identity"]
         by_name = {key.removeprefix(FILES_OF): value for key, value in identity.items() if key.startswith(FILES_OF)}
         return cls(
-            header.get("defaults", _FIRST_READING),
+            ({} if "recipes" in header else _FIRST_TRAINING) | header.get("defaults", _FIRST_READING),
             header.get("commits", by_name),
             header.get("spent_seeds", [] if header["kind"] == "ablate" and job["ablation"]["start_from"] else None),
+            header.get("recipes", 1),
         )
 
     def commit_of(self, source: str) -> str | None:
@@ -97,6 +102,10 @@ class Request:
         pinned = {key: value for key, value in self.pinned.items() if key not in keys}
         return replace(self, written=written, pinned=pinned)
 
+    def on_equal_terms(self) -> "Request":
+        """For a comparison of architectures or encoders, of which only some would get the linear probe by default."""
+        return replace(self, written={"model.linear_probe": False} | self.written)
+
     def continuing(self, origin: Origin) -> "Request":
         return replace(self, origin=origin)
 
@@ -108,6 +117,10 @@ class Request:
         check_keys(self.written, [arch_of(self.written), *archs])
         for arch in archs:
             self.job_with({"model.arch": arch})
+
+
+def for_digest(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if value or key not in LATER_SWITCHES}
 
 
 def parse_overrides(arguments: Iterable[str]) -> Settings:

@@ -25,6 +25,7 @@ from msdf.models.heads.options import BUILT_IN, DEFAULT_ARCH, HeadOptions, Scrat
 from msdf.tasks.task import task_class, task_classes
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+USUAL_TRIALS, TRIALS_BY_TIME = 20, 1000
 
 URI_KEYS = ("tracking.uri", "recovery.storage", "resources.address")  # these may hold credentials
 # Other tools' names for our keys, for the hint after an unknown key.
@@ -83,6 +84,8 @@ class ModelConfig(Section):
     revision: str | None = None
     trust_remote_code: bool = False
     layers: Layers = "last"
+    linear_probe: bool | None = None
+    temperature_scaling: bool | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -113,6 +116,7 @@ class TrainConfig(Section):
     batch_size: PositiveInt = 32
     micro_batch_size: PositiveInt | None = None
     max_length: int | None = Field(None, ge=3)
+    token_dropout: float | None = Field(None, ge=0, lt=1)
     weight_decay: float = Field(0.01, ge=0)
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     warmup: float = Field(0.06, ge=0, lt=1)
@@ -132,12 +136,19 @@ class TrainConfig(Section):
 
 class SearchConfig(Section):
     space: str | dict[str, Any] | None = None
-    trials: PositiveInt = 20
+    trials: PositiveInt = USUAL_TRIALS
     minutes: PositiveFloat | None = None
     metric: str = "macro_f1"  # Job puts in the task's own default
     prune: bool = True
     confirm_top: NonNegativeInt = 0
     confirm_seeds: PositiveInt = 3
+
+    @model_validator(mode="before")
+    @classmethod
+    def _minutes_alone_are_the_budget(cls, given: Any) -> Any:
+        """Not with `confirm_top`, whose reruns begin only once the trials are used up."""
+        alone = given.get("minutes") is not None and str(given.get("confirm_top", 0)) == "0"
+        return {"trials": TRIALS_BY_TIME} | given if alone else given
 
 
 class AblationConfig(Section):

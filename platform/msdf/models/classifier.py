@@ -14,6 +14,7 @@ from msdf.models.heads.options import BUILT_IN, ScratchOptions
 from msdf.models.kernels import use_fast_kernels
 from msdf.models.packing import Layout, upload
 from msdf.models.pretrained import EncoderSpec
+from msdf.models.probe import LinearProbe
 from msdf.models.recurrent import Bidirectional
 from msdf.models.token_arrays import TokenArrays
 from msdf.tasks.task import Task
@@ -31,6 +32,8 @@ class Classifier(nn.Module):
         )
         torch.manual_seed(seed)
         self.head = head_class(choice.arch)(self.encoder.width, classes, options)
+        self.probe = LinearProbe(self.encoder.width, classes) if choice.linear_probe else None
+        self.temperature = nn.Buffer(torch.ones(())) if choice.temperature_scaling else None
         if packed:
             use_fast_kernels(self)
         for module in self.head.modules():
@@ -46,7 +49,15 @@ class Classifier(nn.Module):
     def forward(self, ids: np.ndarray, lengths: np.ndarray) -> Tensor:
         """Logits for texts whose ids are laid end to end."""
         layout = Layout(lengths, self.device)
-        return self.head(self.encoder(layout.tensor(ids), layout, self.head.first_token_only)).float()
+        tokens = self.encoder(layout.tensor(ids), layout, self.head.first_token_only and self.probe is None)
+        logits = self.head(tokens).float()
+        if self.probe is not None:
+            logits = logits + self.probe(tokens.mean())
+        return logits if self.training or self.temperature is None else logits / self.temperature
+
+    def mean_vectors(self, ids: np.ndarray, lengths: np.ndarray) -> Tensor:
+        layout = Layout(lengths, self.device)
+        return self.encoder(layout.tensor(ids), layout, False).mean().float()
 
 
 def _batch_tokens(model: Classifier) -> int:
@@ -63,6 +74,28 @@ def _batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
         start += count
 
 
+def map_rows(
+    model: Classifier,
+    compute: Callable[[np.ndarray, np.ndarray], Tensor],
+    width: int,
+    tokens: TokenArrays,
+    max_length: int,
+    rows: np.ndarray | None = None,
+    batch_tokens: int | None = None,
+    after_batch: Callable[[], None] = lambda: None,
+) -> Tensor:
+    """`width` numbers for each row, from the model in evaluation mode."""
+    rows = np.arange(len(tokens)) if rows is None else rows
+    budget = batch_tokens or _batch_tokens(model)
+    model.eval()
+    with torch.no_grad():
+        result = torch.empty(len(rows), width, device=model.device)
+        for batch in _batches(tokens.lengths_of(rows, max_length), budget):
+            result[upload(batch, model.device)] = compute(*tokens.take(rows[batch], max_length))
+            after_batch()
+    return result
+
+
 def predict_rows(
     model: Classifier,
     task: Task,
@@ -73,12 +106,5 @@ def predict_rows(
     after_batch: Callable[[], None] = lambda: None,
 ) -> tuple[np.ndarray, dict[str, float]]:
     """The task's predictions in the rows' order, and the head's signals over them."""
-    rows = np.arange(len(tokens)) if rows is None else rows
-    budget = batch_tokens or _batch_tokens(model)
-    model.eval()
-    with torch.no_grad():
-        result = torch.empty(len(rows), model.classes, device=model.device)
-        for batch in _batches(tokens.lengths_of(rows, max_length), budget):
-            result[upload(batch, model.device)] = task.predictions(model(*tokens.take(rows[batch], max_length)))
-            after_batch()
-    return result.cpu().numpy(), model.head.signals()
+    logits = map_rows(model, model, model.classes, tokens, max_length, rows, batch_tokens, after_batch)
+    return task.predictions(logits).cpu().numpy(), model.head.signals()

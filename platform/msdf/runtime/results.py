@@ -18,6 +18,7 @@ from msdf.search.plan import Plan
 from msdf.search.view import StudyView, Trial, prediction_path
 from msdf.serving.predictor import Predictor, strings, write_predictions
 from msdf.serving.saved import CARD, Card, read_card, save_model
+from msdf.tasks.task import Scores
 
 
 def _saved_trial(folder: StudyFolder) -> int | None:
@@ -82,6 +83,9 @@ def predict_test(plan: Plan, folder: StudyFolder, winner: Trial, stop: threading
 
 
 def summarise(view: StudyView, test_chances: np.ndarray | None) -> dict[str, Any]:
+    def unsealed(baseline: dict[str, Scores]) -> dict[str, Scores]:
+        return {split: scores for split, scores in baseline.items() if split != "test" or test_chances is not None}
+
     states = Counter(trial.state for trial in view.trials)
     variants = judge(view) if view.kind == "ablate" else []
     summary = {
@@ -93,9 +97,8 @@ def summarise(view: StudyView, test_chances: np.ndarray | None) -> dict[str, Any
         "trials": {state: states[state] for state in ("complete", "pruned", "failed")},
         "best": view.winner and _best(view, view.winner, test_chances),
         "model_trial": _saved_trial(StudyFolder(view.out)),
-        "floor": {
-            split: scores for split, scores in view.baseline.items() if split != "test" or test_chances is not None
-        },
+        "floor": unsealed(view.baseline),
+        "frozen_encoder": unsealed(view.frozen),
         "data": view.data,
         "history": [_line(trial) for trial in view.trials],
     }

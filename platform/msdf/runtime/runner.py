@@ -39,8 +39,8 @@ T = TypeVar("T")
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.EACCES, errno.EPERM)
 
 
-def run_study(plan: Plan, options: TuneOptions, screen: Screen) -> dict[str, Any]:
-    """Returns what it wrote to summary.json."""
+def run_study(plan: Plan, options: TuneOptions, screen: Screen, started: float) -> dict[str, Any]:
+    """Returns what it wrote to summary.json. `started` is the `time.monotonic()` from which its minutes count."""
     check(plan, options)
     check_artifact_store(plan.job.tracking)
     for view in plan.tokenized.encoders.values():
@@ -48,7 +48,7 @@ def run_study(plan: Plan, options: TuneOptions, screen: Screen) -> dict[str, Any
     folder = StudyFolder(plan.out)
     try:
         with folder.locked(), stop_requests() as stop:
-            run = _Run(plan, options, folder, screen)
+            run = _Run(plan, options, folder, screen, started)
             with noise_to(folder.log, run.scrub):
                 summary = run.complete(stop)
     except (KeyboardInterrupt, SystemExit):  # a second Ctrl-C, or SIGTERM in the moment that Ray has it
@@ -72,7 +72,7 @@ def run_study(plan: Plan, options: TuneOptions, screen: Screen) -> dict[str, Any
 
 
 class _Run:
-    def __init__(self, plan: Plan, options: TuneOptions, folder: StudyFolder, screen: Screen) -> None:
+    def __init__(self, plan: Plan, options: TuneOptions, folder: StudyFolder, screen: Screen, started: float) -> None:
         self.backup = Backup(plan.job.recovery.storage, folder) if plan.job.recovery.storage else None
         if self.backup and self.backup.restore():
             screen.say(f"Brought {folder.out} back from its backup.")
@@ -96,6 +96,7 @@ class _Run:
             swept=searcher.swept,
             defaults=plan.request.origin.defaults,
             commits=plan.request.origin.commits | plan.commits,
+            recipes=plan.request.origin.recipes,
             spent_seeds=searcher.spent_seeds,
         )
         for split, table in plan.request.tables.items():
@@ -104,7 +105,7 @@ class _Run:
         if not folder.rows.exists():
             save_rows(folder, corpus)
         self.storage = Storage(folder.record, job.search.metric)
-        self.controller = Controller(job, searcher, self.storage, folder, self.scrub)
+        self.controller = Controller(job, searcher, self.storage, folder, self.scrub, started)
         self.mirror = Mirror(plan, folder, self.storage)
 
     def scrub(self, text: str) -> str:

@@ -19,6 +19,7 @@ from ray.tune import schedulers
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
+from msdf.config.schema import USUAL_TRIALS
 from msdf.environment import variables
 from msdf.errors import TrialFailed, UserError, WorkerLost, first_line
 from msdf.runtime import pool, ray_private
@@ -98,7 +99,8 @@ def starting(plan: Plan, controller: Controller, options: TuneOptions, stop: thr
             "rendezvous": f"file://{scratch}/rendezvous" if machine and size.workers > 1 else None,
         }
         config = pool.PoolConfig(size, cluster, worker, scratch, plan.job.recovery.stall_minutes)
-        most = plan.searcher.budget if resources.concurrent_trials == "auto" else resources.concurrent_trials
+        trials = USUAL_TRIALS if plan.searcher.by_time else plan.searcher.budget
+        most = trials if resources.concurrent_trials == "auto" else resources.concurrent_trials
         tuning = Tuning(controller, options, config, most, stop, check_ray)
         try:
             yield tuning
@@ -299,8 +301,9 @@ class _Recorder(tune.Callback):
                 raise UserError("scheduler: it changed a running trial's settings, which cannot work here.")
             try:
                 controller.report(number, result, partial(call, self.tuning.pool, number))
-            except ray.exceptions.RayError as error:  # while the weights were fetched
-                self._retry(number, error)
+            except ray.exceptions.RayError as error:  # in a fetch from its worker
+                if result.get("done"):  # or else its next step fails, and it is retried then
+                    self._retry(number, error)
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         number, controller = _number(trial), self.tuning.controller

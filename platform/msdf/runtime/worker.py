@@ -46,9 +46,12 @@ class Worker:
         self.run = run = TrialRun(
             self.job, self.inputs[self.job.model.source], self.context, lambda: self.heartbeat(run.step / run.steps)
         )
+        wants_frozen = spec["frozen_splits"] and not self.job.model.from_scratch
+        self._frozen = run.learner.predict_frozen("test" in spec["frozen_splits"]) if wants_frozen else {}
         if checkpoint:
             run.load_state_dict(torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True))
-        self._saved_step = run.step
+        run.warm_start()
+        self._saved_step, self._began = run.step, (run.step, time.monotonic())
         self._rungs = {math.ceil(run.steps * percent / 100): percent for percent in spec["rungs"]}
         self._rungs.pop(run.steps, None)
         self._report_steps = sorted(run.evaluation_steps | self._rungs.keys())
@@ -73,6 +76,10 @@ class Worker:
     def predictions(self) -> dict[str, np.ndarray]:
         return self._predictions
 
+    def frozen(self) -> dict[str, np.ndarray]:
+        predictions, self._frozen = self._frozen, {}
+        return predictions
+
     def weights(self) -> dict[str, np.ndarray]:
         return self.run.best_weights()
 
@@ -80,6 +87,8 @@ class Worker:
         """docs/search.md lists the fields."""
         run, scores = self.run, point.pop("validation", None)
         result = point | {"training_iteration": self._report_steps.index(run.step) + 1, "evaluated": bool(scores)}
+        if self._frozen:
+            result["has_frozen"] = True
         if run.step in self._rungs:
             sample = run.score_sample()
             result |= sample | {"rung": self._rungs[run.step], "rung_score": sample[run.metric]}
@@ -87,6 +96,9 @@ class Worker:
             self._predictions = run.best_predictions(self.spec["predict_test"])
             result |= {"done": True, "best": run.best()}
         before, self._reported = self._reported, time.monotonic()
+        if not self.job.train.patience:  # with which it may end at any evaluation
+            step, moment = self._began
+            result["seconds_left"] = (self._reported - moment) * (run.steps - run.step) / (run.step - step)
         return result | (scores or {}) | {"time_this_iter_s": self._reported - before}
 
 

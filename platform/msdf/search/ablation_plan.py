@@ -51,6 +51,11 @@ def read_plan(request: Request) -> AblationPlan:
             changes |= {name: anchored(each, home) for name, each in named.items()}
         if len(changes) < 2:
             raise UserError("it needs a reference and at least one variant to compare with it.")
+    base = request.written | found | common | request.pinned
+    if found.get("model.linear_probe") and common.get("model.linear_probe") is False:
+        del found["train.epochs"]  # too few for a head without its warm start
+    if len({(arch_of(base | each), (base | each).get("model.encoder")) for each in changes.values()}) > 1:
+        request = request.on_equal_terms()
     sources, variants = _Sources(request, found, common, next(iter(changes.values()))), {}
     for name, changed in changes.items():
         with within(f"ablation.plan, variant '{name}'"):
@@ -114,6 +119,8 @@ class _Sources:
             | self._passed_on(request.pinned, [self.job_arch, self.reference_arch], arch)
             | {key: value for key, value in request.pinned.items() if key in (*self.common, "train.epochs")}
         )
+        if issubclass(options_class(arch), ScratchOptions):
+            settings.pop("model.linear_probe", None)
         if changes.get("model.encoder", encoder := settings.get("model.encoder")) != encoder:
             settings.pop("model.revision", None)
         job = request.without(request.given.keys() - settings.keys()).job_with(settings | changes)

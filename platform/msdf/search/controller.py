@@ -9,15 +9,16 @@ from typing import Any, TypedDict
 from safetensors.numpy import save
 
 from msdf.config.base import Settings
-from msdf.config.schema import Job
+from msdf.config.schema import USUAL_TRIALS, Job
 from msdf.config.secrets import redact
-from msdf.files import replacing
+from msdf.files import replacing, write_json
 from msdf.search.folder import TRIAL_DIRECTORIES, Checkpoints, StudyFolder
 from msdf.search.searcher import Searcher
 from msdf.search.storage import Storage
-from msdf.search.view import State
+from msdf.search.view import State, Trial
 
 _FAILURES_TO_GIVE_UP = 4
+_ENDING_S = 10  # to save the winner, write the report and close MLflow's runs
 
 
 class TrialSpec(TypedDict):
@@ -27,13 +28,20 @@ class TrialSpec(TypedDict):
     settings: Settings  # a job with nothing left open
     rungs: tuple[int, ...]  # percents of its steps at which the default scheduler looks at it
     predict_test: bool
+    frozen_splits: list[str]  # those that it first predicts with the frozen encoder, for the study's baseline
 
 
 class Controller:
     """Called from one thread. Other threads may read `wanted`, `total`, `live` and the storage's trials."""
 
     def __init__(
-        self, job: Job, searcher: Searcher, storage: Storage, folder: StudyFolder, scrub: Callable[[str], str] = redact
+        self,
+        job: Job,
+        searcher: Searcher,
+        storage: Storage,
+        folder: StudyFolder,
+        scrub: Callable[[str], str] = redact,
+        started: float | None = None,
     ) -> None:
         self.job, self.searcher, self.storage, self.folder, self.scrub = job, searcher, storage, folder, scrub
         self.live: set[int] = set()  # handed to Tune, and running or paused there
@@ -41,8 +49,9 @@ class Controller:
         self.resources: Settings = {}  # those that a rerun needs to give the same numbers
         self.wanted = 0  # trials that are not finished, started or not
         self.total = 0  # with the finished ones
-        self._started = time.monotonic() - folder.header()["seconds"]
+        self._started = (started or time.monotonic()) - folder.header()["seconds"]
         self._failures = 0
+        self._asked_for_frozen: int | None = None
         self._losses = Counter[tuple[int, int]]()  # by trial and checkpoint, so that progress forgives them
         self._memory_losses = Counter[int]()
         self._recount()
@@ -82,16 +91,18 @@ class Controller:
             settings=settings | {"recovery.checkpoint_minutes": self.job.recovery.checkpoint_minutes},
             rungs=self.searcher.rungs(trial) if with_rungs else (),
             predict_test=self.searcher.keeps_all_predictions and self.searcher.tokenized.corpus.test is not None,
+            frozen_splits=self._frozen_splits(trial),
         )
 
     def should_prune(self, number: int, result: dict[str, Any]) -> bool:
         return "rung" in result and self.storage.should_prune(number, result["rung"], result["rung_score"])
 
     def is_late(self, result: dict[str, Any]) -> bool:
-        return self._out_of_time() and not result.get("done")
+        """Whether the trial cannot end within the budget."""
+        return not result.get("done") and self._out_of_time(result.get("seconds_left", 0))
 
     def report(self, number: int, result: dict[str, Any], fetch: Callable[[str], Any]) -> None:
-        """Record a result. After the last one, `fetch` gets the trial's "predictions" or "weights" from its worker."""
+        """Record a result. `fetch` gets bulky things from the trial's worker, by the name of `Worker`'s method."""
         point = {key: result[key] for key in ("step", "epoch", "train_loss")}
         if "rung" in result:
             point |= {"percent": result["rung"], "probe": result["rung_score"]}
@@ -99,6 +110,11 @@ class Controller:
             scores = {name: result[name] for name in self.searcher.tokenized.corpus.task.metrics}
             point |= {"validation": scores, "signals": result["signals"]}
         self.storage.add_point(number, point, result["time_this_iter_s"])
+        if result.get("has_frozen"):
+            corpus = self.searcher.tokenized.corpus
+            labelled = ((split, corpus.splits[split].labels, each) for split, each in fetch("frozen").items())
+            frozen = {split: corpus.task.score(labels, each) for split, labels, each in labelled if labels is not None}
+            write_json(self.folder.frozen, frozen)
         if best := result.get("best"):
             self._complete(number, best, fetch)
 
@@ -125,6 +141,17 @@ class Controller:
     def _next_waiting(self, with_reruns: bool) -> int | None:
         return next((number for number in self.waiting if with_reruns or self.storage[number].confirms is None), None)
 
+    def _frozen_splits(self, trial: Trial) -> list[str]:
+        """One trial at a time is asked, until one has answered. It must read the study's first encoder as that does."""
+        first = self.searcher.first.settings()
+        if self.folder.frozen.exists() or self._asked_for_frozen in self.live - {trial.number}:
+            return []
+        if any(trial.settings[key] != first[key] for key in ("model.encoder", "model.layers")):
+            return []
+        self._asked_for_frozen = trial.number
+        splits = self.searcher.tokenized.corpus.splits
+        return [name for name, split in splits.items() if name != "train" and split.labels is not None]
+
     def _complete(self, number: int, best: dict[str, Any], fetch: Callable[[str], Any]) -> None:
         """A trial that leads is complete only once its weights are on the driver's disk."""
         others = [trial for trial in self.storage.trials if trial.number != number]
@@ -150,12 +177,20 @@ class Controller:
     def _has_model(self) -> bool:
         return any(trial.state == "complete" for trial in self.storage.trials)
 
-    def _out_of_time(self) -> bool:
+    def _out_of_time(self, needed: float | None = None) -> bool:
+        """Whether work of that many seconds, or else the quickest trial, would leave too little to end the study."""
         minutes = self.job.search.minutes if self.searcher.kind == "tune" else None
-        return minutes is not None and self.seconds > 60 * minutes and self._has_model()
+        if minutes is None or not (complete := [trial for trial in self.storage.trials if trial.state == "complete"]):
+            return False
+        if needed is None:  # a rerun may be of the slowest
+            needed = (max if self.searcher.only_reruns_left(self.storage.trials) else min)(t.seconds for t in complete)
+        test_rows = len(self.searcher.tokenized.corpus.test or ())
+        ending = _ENDING_S + test_rows * max(trial.inference_ms or 0 for trial in complete) / 1000
+        return self.seconds + needed + ending > 60 * minutes
 
     def _to_propose(self) -> int:
-        hopeless = self._failures >= _FAILURES_TO_GIVE_UP and not self._has_model()
+        endless = self.searcher.by_time and len(self.storage.trials) >= USUAL_TRIALS  # the clock waits for a model
+        hopeless = (endless or self._failures >= _FAILURES_TO_GIVE_UP) and not self._has_model()
         return 0 if hopeless or self._out_of_time() else self.searcher.unproposed(self.storage.trials)
 
     def _recount(self) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from msdf.config.base import Settings
 from msdf.config.documents import to_yaml
-from msdf.config.request import SPLITS, Origin, portable
+from msdf.config.request import LATER_SWITCHES, SPLITS, Origin, portable
 from msdf.config.schema import nest
 from msdf.errors import UserError
 from msdf.files import is_partial, replacing, write_json, write_text
@@ -41,6 +41,7 @@ class StudyFolder:
         self.summary = out / "summary.json"
         self.rows = out / "rows.parquet"
         self.baseline = out / "floor.json"
+        self.frozen = out / "frozen.json"
         self.model = out / "model"
         self.log = out / "ray.log"
 
@@ -111,7 +112,7 @@ class StudyFolder:
         header: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex, "identity": {}, "seconds": 0.0}
         if self.header_path.exists():
             header = self.header()
-            self._refuse_changes(header["identity"], identity)
+            self._refuse_changes(LATER_SWITCHES | header["identity"], identity)
         write_json(self.header_path, header | fields | {"identity": header["identity"] | identity})
 
     def _refuse_changes(self, before: dict[str, Any], now: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from msdf.config.plugins import is_plugin, source_of
-from msdf.config.request import FILES_OF, Origin, Request
+from msdf.config.request import FILES_OF, Origin, Request, for_digest
 from msdf.config.schema import Job
 from msdf.config.secrets import public
 from msdf.data.corpus import load_corpus
@@ -71,7 +71,7 @@ class Plan:
         settings = public(self.job.settings("search", "ablation", "tracking")) | self.identity
         del settings["ablation.split"], settings["ablation.metric"]  # changing these needs no new runs
         settings |= {"variants": [vars(variant) for variant in self.searcher.variants], "trials": self.searcher.budget}
-        digest = _digest(json.dumps(settings, sort_keys=True))
+        digest = _digest(json.dumps(for_digest(settings), sort_keys=True))
         return lasting_directory() / "runs" / f"{_stem(self.job)}-{self.searcher.kind}-{digest[:8]}"
 
     @property
@@ -84,7 +84,8 @@ class Plan:
         """The plan for resuming a stored study. It is built again only if the study's origin changes it."""
         request, spent = self.request.continuing(origin), self.searcher.spent_seeds
         same_commits = all(origin.commit_of(source) in (None, commit) for source, commit in self.commits.items())
-        if request.job == self.job and same_commits and origin.spent_seeds in (None, spent):
+        same_settings = request.job == self.job and origin.recipes == self.request.origin.recipes
+        if same_settings and same_commits and origin.spent_seeds in (None, spent):
             return self
         return _build(request, self.make_searcher)
 

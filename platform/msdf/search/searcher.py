@@ -15,7 +15,7 @@ import optuna
 
 from msdf.config.base import Settings
 from msdf.config.request import Request
-from msdf.config.schema import Job
+from msdf.config.schema import TRIALS_BY_TIME, USUAL_TRIALS, Job
 from msdf.errors import UserError, within
 from msdf.search.ablation_plan import read_plan
 from msdf.search.dimensions import Dimension
@@ -51,6 +51,7 @@ class Searcher(ABC):
 
     kind: ClassVar[Kind]
     keeps_all_predictions: ClassVar[bool] = False
+    by_time = False  # whether minutes are its only budget
     variants: list[Variant] = []  # noqa: RUF012
     runs: dict[str, Variant] = {}  # noqa: RUF012
     swept: list[str] = []  # noqa: RUF012
@@ -153,6 +154,7 @@ class Search(Searcher):
         if self.space.can_repeat:
             points = self.space.points(self.trials)
             self.trials = min(self.trials, len(points) + sum(prior not in points for prior in self.space.priors))
+        self.by_time = self.config.minutes is not None and self.trials == TRIALS_BY_TIME
         self.budget = self.trials + min(self.config.confirm_top, self.trials) * self.config.confirm_seeds
 
     def propose(self, storage: Storage) -> Trial | None:
@@ -198,7 +200,8 @@ class Search(Searcher):
         return {trial.number for trial in leaders if trial}
 
     def useful_groups(self) -> int:
-        return max(self.trials // 4, min(self.trials, 2))  # later trials must have earlier ones to learn from
+        trials = USUAL_TRIALS if self.by_time else self.trials
+        return max(trials // 4, min(trials, 2))  # later trials must have earlier ones to learn from
 
     def identity(self) -> dict[str, Any]:
         identity = super().identity() | {"search.space": self.space.describe()}
@@ -279,7 +282,7 @@ class Ablation(Searcher):
         jobs = {}
         for name, planned in plan.variants.items():
             with within(f"ablation.plan, variant '{name}'"):
-                jobs[name] = trial_job(planned.job, tokenized)
+                jobs[name] = trial_job(planned.job, tokenized, is_variant=True)
             typed = jobs[name].settings()
             self.variants.append(Variant(name, {key: typed[key] for key in planned.changed}, planned.origin))
         self.first = next(iter(jobs.values()))

@@ -62,6 +62,7 @@ def snapshot(folder: StudyFolder, trials: list[Trial], status: str | None = None
         winner=named or best_of((trial for trial in trials if trial.confirms is None), job.search.metric),
         rows=_rows(folder),
         baseline=read_json(folder.baseline) if folder.baseline.exists() else {},
+        frozen=read_json(folder.frozen) if folder.frozen.exists() else {},
         variants=list(variants.values()),
         swept=header["swept"],
     )

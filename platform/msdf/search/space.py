@@ -28,7 +28,9 @@ class Space:
         self.pinned = {key: request.pinned[key] for key in written if key in request.pinned}
         self.dimensions = {key: dimension for key, dimension in written.items() if key not in self.pinned}
         self.start: Settings = {}  # the job file's values of searched keys
-        self._fixed = request.without(self.dimensions)
+        self._fixed = (request.on_equal_terms() if "model.arch" in self.dimensions else request).without(
+            self.dimensions
+        )
         if not self.dimensions.keys() & {"model.encoder", "model.revision"}:
             tokenized.of(request.job.model)  # opened now, so that its errors are not blamed on search.space
         for key in list(self.dimensions):

@@ -1,19 +1,28 @@
 """Fills in what a job leaves open, from the encoder and the data, and refuses what cannot be built."""
 
+import math
+
+from msdf.config.base import Settings
 from msdf.config.schema import Job, ModelConfig, make_job
 from msdf.errors import UserError
 from msdf.search.tokenized import EncoderView, TokenizedData
 
 _COVERED, LONGEST_BY_DEFAULT = 0.99, 256
+_SMALL, _FEW = 500, 50  # training rows for each class
+_LONG = 32  # tokens of the median text
+_MANY_CLASSES, _MOST_EPOCHS = 8, 12
 _LAYERS_NEEDED = {"second_to_last": 2, "sum_last_four": 4, "concat_last_four": 4}
 
 
-def trial_job(job: Job, tokenized: TokenizedData) -> Job:
+def trial_job(job: Job, tokenized: TokenizedData, is_variant: bool = False) -> Job:
     """The complete job of one trial. Every trial of `train`, `tune` and `ablate` comes from here."""
     view = tokenized.of(job.model)
     assert view.corpus.train.labels is not None
     defaults = job.model.options.defaults_for(view.encoder.config)
+    if tokenized.origin.recipes > 1:
+        defaults |= _for_the_data(job, view, defaults, is_variant)
     defaults |= {
+        "model.temperature_scaling": True,
         "train.fusion_lr": job.train.head_lr or defaults["train.head_lr"],
         "train.max_length": min(view.length_covering(_COVERED), LONGEST_BY_DEFAULT),
         "train.seed": job.seed,
@@ -22,6 +31,26 @@ def trial_job(job: Job, tokenized: TokenizedData) -> Job:
     job = make_job({key: defaults.get(key) if value is None else value for key, value in job.settings().items()})
     _check_fit(job, view)
     return job
+
+
+def _for_the_data(job: Job, view: EncoderView, defaults: Settings, is_variant: bool) -> Settings:
+    """Few rows, or many classes, need a warm start and more steps. docs/models.md has the measurements."""
+    options, rows, classes = job.model.options, len(view.corpus.train), view.corpus.task.outputs
+    is_small = rows < _SMALL * classes
+    is_tiny = options.recipe(view.encoder.layer_parameters).is_tiny
+    is_slow, has_words_to_spare = is_small and is_tiny, view.length_covering(0.5) >= _LONG
+    probe = job.model.linear_probe
+    if probe is None:  # Elsewhere a random head learns in time, and leaves the encoder more to learn.
+        probe = options.wants_probe and (is_slow or (is_small and classes >= _MANY_CLASSES) or rows < _FEW * classes)
+    # Neither the batch size nor the probe changes a variant's epochs, which would confound its ablation.
+    batches = (16 + (5 if is_slow else 2) * classes) * (1 if probe and not is_variant else 2)
+    epochs = min(round(batches / math.ceil(rows / 32)), _MOST_EPOCHS)
+    return {
+        "model.linear_probe": probe,
+        "train.epochs": max(defaults["train.epochs"], epochs),
+        "train.lr": defaults["train.lr"] * (2.5 if is_slow else 1),
+        "train.token_dropout": 0.2 if is_tiny and has_words_to_spare and not is_small else 0.0,
+    }
 
 
 def head_width(model: ModelConfig, view: EncoderView) -> int:
@@ -35,6 +64,8 @@ def _check_fit(job: Job, view: EncoderView) -> None:
     depth = 0 if model.from_scratch else encoder.config.num_hidden_layers
     if model.from_scratch and (model.layers != "last" or train.frozen_layers):
         raise UserError(f"{model.arch} is trained from scratch, so model.layers and train.frozen_layers do not apply.")
+    if model.from_scratch and model.linear_probe:
+        raise UserError(f"{model.arch} is trained from scratch, so model.linear_probe does not apply.")
     if depth < (needed := _LAYERS_NEEDED.get(model.layers, 0)):
         raise UserError(f"model.layers={model.layers} needs {needed} layers, but {model.encoder} has {depth}.")
     if train.frozen_layers > depth:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from msdf.config.base import Settings
+from msdf.config.request import for_digest
 from msdf.config.schema import Job
 from msdf.errors import UserError
 from msdf.tasks.task import Scores, Task, find_metric
@@ -18,6 +19,7 @@ from msdf.tasks.task import Scores, Task, find_metric
 Kind = Literal["train", "tune", "ablate"]
 Status = Literal["running", "finished", "stopped", "failed"]
 State = Literal["running", "complete", "pruned", "failed"]
+FROZEN = "the frozen encoder with a linear probe"
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,19 @@ class StudyView:
     trials: list[Trial]  # of an ablation: only those that its present plan asks for
     winner: Trial | None
     rows: dict[str, Rows]  # validation, and test if it has labels
-    baseline: dict[str, Scores]  # by split; empty until it is known
+    baseline: dict[str, Scores]  # TF-IDF's, by split; empty until it is known
     variants: list[Variant] = field(default_factory=list)  # the first is the reference
     swept: list[str] = field(default_factory=list)  # the one or two keys of a sweep
+    frozen: dict[str, Scores] = field(default_factory=dict)  # as `baseline`, of the frozen encoder
+
+    def baselines(self, split: str) -> dict[str, Scores]:
+        """Those that are known on this split, by name."""
+        named = {self.task.baseline_name: self.baseline, FROZEN: self.frozen}
+        return {name: scores[split] for name, scores in named.items() if split in scores}
+
+    def best_baseline(self, split: str, metric: str) -> tuple[str, float] | None:
+        scores = [(name, each[metric]) for name, each in self.baselines(split).items() if metric in each]
+        return max(scores, key=lambda pair: find_metric(metric).merit(pair[1]), default=None)
 
     def predictions(self, trial: Trial, split: str) -> np.ndarray | None:
         """Stored predictions, a row for each of `rows[split]`.
@@ -113,7 +125,7 @@ def refuse_namesakes(locations: Iterable[str]) -> None:
 
 def run_key(settings: Settings) -> str:
     """Equal for two trials that would train alike."""
-    return hashlib.sha256(json.dumps(placeless(settings), sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(for_digest(placeless(settings)), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def best_of(trials: Iterable[Trial], metric: str) -> Trial | None:

@@ -29,6 +29,11 @@ def baseline_rows(train_rows: int, outputs: int) -> int:
     return min(train_rows, MAX_ROWS, MAX_ROWS_TIMES_OUTPUTS // max(outputs, 1))
 
 
+def probe_row_limit(outputs: int) -> int:
+    """The most training rows that a linear probe of the frozen encoder learns from."""
+    return min(max(100 * outputs, 5_000), 20_000)
+
+
 def score_baseline(corpus: "Corpus") -> dict[str, Scores]:
     """The baseline's scores on validation, and on test if that has labels."""
     from threadpoolctl import threadpool_limits

@@ -112,6 +112,19 @@ class Classification(Task):
     def predictions(self, logits: torch.Tensor) -> torch.Tensor:
         return logits.softmax(1)
 
+    def temperature(self, targets: np.ndarray, logits: np.ndarray) -> float:
+        from scipy.optimize import minimize_scalar
+
+        margins = logits.astype(np.float64) - logits.max(1, keepdims=True)
+        right = margins[np.arange(len(targets)), targets].sum()
+
+        def cost(log_temperature: float) -> float:
+            scale = math.exp(-log_temperature)
+            # The last term is a prior, or a few rows that are all right would send every confidence to 1.
+            return np.log(np.exp(scale * margins).sum(1)).sum() - scale * right + 2 * log_temperature**2
+
+        return math.exp(minimize_scalar(cost, bounds=(-3, 3), options={"xatol": 1e-3}).x)
+
     def answers(self, predictions: np.ndarray) -> dict[str, list[Any]]:
         labels = self.typed_labels
         return {"label": [labels[index] for index in predictions.argmax(1)], "confidence": predictions.max(1).tolist()}

@@ -129,6 +129,10 @@ class Task(ABC):
     def predictions(self, logits: torch.Tensor) -> torch.Tensor:
         """The head's outputs as they are stored and scored."""
 
+    def temperature(self, targets: np.ndarray, logits: np.ndarray) -> float:
+        """The divisor of the logits that calibrates them on these rows."""
+        return 1.0
+
     @abstractmethod
     def answers(self, predictions: np.ndarray) -> dict[str, list[Any]]:
         """What a user gets for each row, by column. The first column is the answer itself."""

@@ -87,7 +87,8 @@ class Progress:
 
     def _standing(self, finished: list[Trial], running: dict[int, float]) -> str:
         wanted, under_way = self.controller.wanted, sum(running.values())
-        parts = [f"{len(finished)}/{self.controller.total} done"]
+        total = "" if self.searcher.by_time else f"/{self.controller.total}"
+        parts = [f"{len(finished)}{total} done"]
         if (best := self.searcher.best_of(finished)) and best.validation:
             parts.append(f"best {best.validation[self.metric]:.4f} (trial {best.number})")
         done = len(finished) - self.done_before + under_way

@@ -10,9 +10,19 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from msdf.config.schema import TRIALS_BY_TIME
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MOST_CLASSES, _MARGIN = 12, 12
-_FIRST_TRIAL = ("model.arch", "model.dropout", "train.lr", "train.head_lr", "train.epochs", "train.batch_size")
+_FIRST_TRIAL = (
+    "model.arch",
+    "model.linear_probe",
+    "model.dropout",
+    "train.lr",
+    "train.head_lr",
+    "train.epochs",
+    "train.batch_size",
+)
 
 
 def printable(text: str) -> str:
@@ -150,7 +160,8 @@ def _trial_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
     if "variants" in plan:
         budget += f" ({len(plan['variants'])} variants x {plan['seeds']} seed{'s' * (plan['seeds'] > 1)})"
     if plan.get("minutes"):
-        budget += f", or as many as fit in {plan['minutes']:g} minutes"
+        timed = f"as many as fit in {plan['minutes']:g} minutes"
+        budget = timed if plan["trials"] == TRIALS_BY_TIME else f"{budget}, or {timed}"
     return [*rows, ("Trials", f"{budget}, judged by {plan.get('split', 'validation')} {plan['metric']}")]
 
 

@@ -1,6 +1,7 @@
 """What a trial trains on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -17,3 +18,4 @@ class Inputs:
     task: Task
     tokens: dict[str, TokenArrays]  # by split
     labels: dict[str, np.ndarray]  # train and validation. Test labels never reach a worker.
+    probes: dict[Any, Any] = field(default_factory=dict)  # fitted so far on this worker, for later trials

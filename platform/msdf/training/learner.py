@@ -1,5 +1,6 @@
 """A model and its optimizer: one update, or one pass of prediction, at a time."""
 
+import copy
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -9,15 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from msdf.config.schema import Job
-from msdf.models.classifier import Classifier, predict_rows
+from msdf.config.schema import Job, TrainConfig
+from msdf.models.classifier import Classifier, map_rows
 from msdf.models.graphs import release_memory
 from msdf.models.packing import upload
+from msdf.models.probe import LinearProbe
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.optimizer import clip_next_step, make_optimizer, rate_factor
+from msdf.training.sampling import drop_tokens
+from msdf.training.warm_start import fit_probe, probe_rows
 
 T = TypeVar("T")
+_KEPT_PROBES = 8
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -70,15 +75,64 @@ class Learner:
         return self.context.add_up(self.parameters, loss)
 
     def predict(self, split: str, rows: np.ndarray | None = None) -> tuple[np.ndarray, dict[str, float]]:
+        logits = self._map(self.model, self.model.classes, split, rows)
+        return self.inputs.task.predictions(logits).numpy(), self.model.head.signals()
+
+    def calibrate(self) -> tuple[np.ndarray, dict[str, float]]:
+        """Fits the model's temperature, if it has one. Returns what `predict` then gives for validation."""
+        if (temperature := self.model.temperature) is None:
+            return self.predict("validation")
+        task = self.inputs.task
+        temperature.fill_(1)
+        logits = self._map(self.model, self.model.classes, "validation")
+        if logits.isfinite().all():
+            temperature.fill_(task.temperature(self.inputs.labels["validation"], logits.numpy()))
+        return task.predictions(logits / temperature.cpu()).numpy(), self.model.head.signals()
+
+    def warm_start(self) -> None:
+        """Before the first step, as the encoder must still be the pretrained one."""
+        if self.model.probe is not None:
+            self.model.probe.load_state_dict(self._fitted_probe(self.rows, self.config)[0].state_dict())
+
+    def predict_frozen(self, with_test: bool = True) -> dict[str, np.ndarray]:
+        """Before the first step: a linear model's predictions from the frozen encoder's vectors, by split."""
+        plain = self.config.model_copy(update={"remedy": "none"})
+        probe, validation = self._fitted_probe(np.arange(len(self.inputs.labels["train"])), plain)
+        logits = {"validation": probe(validation).detach()}
+        if with_test:
+            model, on_device = self.model, copy.deepcopy(probe).to(self.context.device)
+            logits["test"] = self._map(lambda *texts: on_device(model.mean_vectors(*texts)), model.classes, "test")
+        return {split: self.inputs.task.predictions(each).numpy() for split, each in logits.items()}
+
+    def _fitted_probe(self, rows: np.ndarray, config: TrainConfig) -> tuple[LinearProbe, Tensor]:
+        """With the validation split's vectors. The key holds all that they depend on, so a trial can be rerun alone."""
+        task, labels, rows = self.inputs.task, self.inputs.labels, probe_rows(rows, self.model.classes)
+        encoding = (self.model.encoder.layers, self.max_length, self.bf16, self.model.packed, self.batch_tokens)
+        key = (*encoding, config.remedy, config.focal_gamma, rows.tobytes())
+        if not all(self.context.gather(key in self.inputs.probes)):
+            train = self._means("train", rows), torch.tensor(labels["train"][rows])
+            validation = self._means("validation"), torch.tensor(labels["validation"])
+            loss = task.loss(labels["train"][rows], config, torch.device("cpu"))
+            probe = fit_probe(train, validation, task.outputs, loss, self.heartbeat)
+            if len(self.inputs.probes) == _KEPT_PROBES:
+                del self.inputs.probes[next(iter(self.inputs.probes))]
+            self.inputs.probes[key] = self.context.from_leader(probe), validation[0]
+        return self.inputs.probes[key]
+
+    def _means(self, split: str, rows: np.ndarray | None = None) -> Tensor:
+        return self._map(self.model.mean_vectors, self.model.encoder.width, split, rows)
+
+    def _map(self, compute: Callable[..., Tensor], width: int, split: str, rows: np.ndarray | None = None) -> Tensor:
+        """On the CPU, from every worker's share of the rows."""
         tokens = self.inputs.tokens[split]
         mine = self.context.share(np.arange(len(tokens)) if rows is None else rows)
         with self._precision():
-            part, signals = self._within_memory(
-                lambda: predict_rows(
-                    self.model, self.inputs.task, tokens, self.max_length, mine, self.batch_tokens, self.heartbeat
+            part = self._within_memory(
+                lambda: map_rows(
+                    self.model, compute, width, tokens, self.max_length, mine, self.batch_tokens, self.heartbeat
                 )
             )
-        return self.context.rejoin(part), signals
+        return torch.from_numpy(self.context.rejoin(part.cpu().numpy()))
 
     def _backward(self, rows: np.ndarray, batch_size: int, step: int) -> Tensor:
         if not self.model.training:
@@ -88,8 +142,9 @@ class Learner:
         total = torch.zeros((), device=self.context.device)
         for start in range(0, len(rows), self.micro_batch_size):
             part = rows[start : start + self.micro_batch_size]
+            texts = drop_tokens(*self.inputs.tokens["train"].take(part, self.max_length), part, self.config, step)
             with self._precision():
-                logits = self.model(*self.inputs.tokens["train"].take(part, self.max_length))
+                logits = self.model(*texts)
             labels = upload(self.inputs.labels["train"][part], self.context.device)
             loss = self.row_losses(logits, labels).sum() / batch_size
             loss.backward()

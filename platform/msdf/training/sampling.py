@@ -1,4 +1,4 @@
-"""The order in which a trial takes its rows, and the rows on which it is scored at a rung."""
+"""The order in which a trial takes its rows, the tokens that it drops, and the rows on which it is scored at a rung."""
 
 import numpy as np
 
@@ -20,3 +20,17 @@ def rung_rows(strata: np.ndarray) -> np.ndarray:
     shuffled = np.random.default_rng(0).permutation(len(strata))
     by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
     return np.sort(by_stratum[np.linspace(0, len(strata) - 1, min(len(strata), RUNG_ROWS)).round().astype(int)])
+
+
+def drop_tokens(
+    ids: np.ndarray, lengths: np.ndarray, rows: np.ndarray, config: TrainConfig, step: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Leaves out `token_dropout` of the inner tokens. Seeded by row, so it is the same however a batch is divided."""
+    if not config.token_dropout:
+        return ids, lengths
+    draws = [
+        np.random.default_rng([config.seed or 0, 4, step, row]).random(n) for row, n in zip(rows, lengths, strict=True)
+    ]
+    kept, starts = np.concatenate(draws) >= config.token_dropout, np.cumsum(lengths) - lengths
+    kept[starts] = kept[starts + lengths - 1] = True
+    return ids[kept], np.add.reduceat(kept, starts, dtype=lengths.dtype)

@@ -56,9 +56,15 @@ class TrialRun:
     def done(self) -> bool:
         return self.step == self.steps or self._progress.evaluations_since_best == self.config.patience
 
+    def warm_start(self) -> None:
+        """`run_until` does this itself. A caller can do it first, to keep it out of the time of the steps."""
+        if self.step == 0:
+            self.learner.warm_start()
+
     def run_until(self, step: int) -> list[dict[str, Any]]:
         """Train up to that step, or until done. Returns the evaluations on the way."""
         evaluations, losses = [], []
+        self.warm_start()
         while self.step < step and not self.done:
             losses.append(self.learner.update(self._next_batch(), self.step))
             self._progress.step += 1
@@ -77,7 +83,9 @@ class TrialRun:
         """Scores on a fixed sample of the validation split, which is quicker than an evaluation."""
         labels = self.inputs.labels["validation"]
         rows, whole = rung_rows(self.inputs.task.strata(labels)), self._evaluated.get(self.step)
-        return self.inputs.task.score(labels[rows], self._predict(rows)[0] if whole is None else whole[rows])
+        predicted = self.learner.predict("validation", rows)[0] if whole is None else whole[rows]
+        self._require_finite(float(predicted.sum()), "a validation prediction")
+        return self.inputs.task.score(labels[rows], predicted)
 
     def state_dict(self) -> dict[str, Any]:
         model, optimizer = self.learner.model.state_dict(), self.learner.optimizer.state_dict()
@@ -127,16 +135,12 @@ class TrialRun:
         if not math.isfinite(value):
             raise Diverged(f"{what} became {value} by step {self.step}; try lower learning rates")
 
-    def _predict(self, rows: np.ndarray | None = None) -> tuple[np.ndarray, dict[str, float]]:
-        predicted, signals = self.learner.predict("validation", rows)
-        self._require_finite(float(predicted.sum()), "a validation prediction")
-        return predicted, signals
-
     def _evaluate(self) -> dict[str, Any]:
         # On a CPU, this thread's own time: by the wall clock, a trial with busy neighbours would look slow.
         clock = time.thread_time if self.device.type == "cpu" else time.perf_counter
         progress, started = self._progress, clock()
-        predicted, signals = self._predict()
+        predicted, signals = self.learner.calibrate()
+        self._require_finite(float(predicted.sum()), "a validation prediction")
         milliseconds = 1000 * (clock() - started) / len(predicted)
         scores, position = self.inputs.task.score(self.inputs.labels["validation"], predicted), self.position()
         self._evaluated, progress.loss_sum, progress.loss_steps = {self.step: predicted}, 0.0, 0

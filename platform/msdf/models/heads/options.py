@@ -21,6 +21,7 @@ class Recipe:
     head_lr: float
     dropout: float
     epochs: int = 3
+    is_tiny: bool = False  # such an encoder learns small data slowly, and overfits large data's words
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ RECIPE_KEYS = ("train.lr", "train.head_lr", "train.fusion_lr", "model.dropout")
 
 # By the number of parameters in the encoder's layers: small encoders want far higher rates.
 RECIPES_BY_SIZE = (
-    (5e6, Recipe(lr=2e-4, head_lr=1e-3, dropout=0.3)),
+    (5e6, Recipe(lr=2e-4, head_lr=1e-3, dropout=0.3, is_tiny=True)),
     (3e7, Recipe(lr=1e-4, head_lr=1e-3, dropout=0.3)),
     (2e8, Recipe(lr=3e-5, head_lr=3e-4, dropout=0.4)),
     (float("inf"), Recipe(lr=1e-5, head_lr=1e-4, dropout=0.4)),
@@ -54,6 +55,7 @@ class HeadOptions(Section):
     default_space: ClassVar[str] = "basic"  # a file in search_spaces/
     # Keys whose value must divide the width of the head's input. A search offers only the values that do.
     width_divisors: ClassVar[tuple[str, ...]] = ("model.num_heads",)
+    wants_probe: ClassVar[bool] = False  # whether model.linear_probe is on by default, on small data
     own_rates: ClassVar[dict[str, str]] = {}  # by parameter name, the `train` key that replaces head_lr
     signal_curves: ClassVar[dict[str, Curve]] = {}  # by the name that `Head.signals` gives
 
@@ -88,6 +90,7 @@ class HeadOptions(Section):
 
 class MsdfOptions(HeadOptions):
     default_space = "msdf"
+    wants_probe = True
     own_rates: ClassVar[dict[str, str]] = {"fusion_logit": "fusion_lr"}
     signal_curves: ClassVar[dict[str, Curve]] = {
         "fusion_weight": Curve(
