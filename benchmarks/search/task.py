@@ -33,6 +33,7 @@ def write_rows(
                 [("text", "label"), *zip(split.texts.take(rows).to_pylist(), split.labels[rows], strict=True)]
             )
     files = [f"data.{name}={folder / name}.csv" for name in ("train", "validation")]
+    files += ["model.linear_probe=false", "train.token_dropout=0"]  # the peers train the paper's model, on whole texts
     return [*files, "data.test_share=0", f"model.encoder={encoder}", f"train.epochs={EPOCHS}", "search.metric=accuracy"]
 
 
