@@ -20,7 +20,7 @@ from benchmarks.gpu.ours import make_inputs
 from msdf.config.schema import make_job
 from msdf.models import attention, encoder, kernels, recurrent
 from msdf.models.heads.baselines import Cls
-from msdf.training import learner as learner_module
+from msdf.training import optimizer as optimizer_module
 from msdf.training.allocator import keep_freed_memory
 from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
@@ -43,7 +43,7 @@ CASES = {
     "attention": ("msdf", [(attention, "kernels", AS_ON_OTHER_DEVICES)]),
     "GRU scan": ("msdf", [(recurrent, "kernels", AS_ON_OTHER_DEVICES)]),
     "oneDNN in the scan": ("msdf", [(kernels, "_ONEDNN_MIN_WEIGHTS", np.inf)]),
-    "clipping in AdamW": ("msdf", [(learner_module, "clip_next_step", plain_clipping)]),
+    "clipping in AdamW": ("msdf", [(optimizer_module, "clip_next_step", plain_clipping)]),
     "allocator": ("msdf", []),  # runs in a process with glibc's own settings
     "cls": ("cls", []),
     "last-layer skip": ("cls", [(Cls, "first_token_only", False)]),

@@ -9,6 +9,8 @@ from tests.support.samples import sample_rows, write_rows
 pytest.register_assert_rewrite("tests.support.whole")
 os.environ.update(NO_TELEMETRY | {"AWS_EC2_METADATA_DISABLED": "true", "OMP_NUM_THREADS": "1"})
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, and idle threads spin
+if not os.path.exists("/dev/nvidiactl"):
+    os.environ["TRITON_INTERPRET"] = "1"  # the GPU's kernels then run in NumPy. Triton reads this as it is imported.
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 

@@ -1,4 +1,4 @@
-"""How far logits and gradients in bf16 lie from the plain float32 model's: the fast path's, beside torch's autocast.
+"""How far logits and gradients lie from the plain float32 model's: the fast path's, beside torch's autocast.
 
 python -m benchmarks.gpu.agreement [--size base] [--shapes thucnews waimai ag_news]
 """
@@ -13,7 +13,8 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.gpu.cases import BATCH, DEVICE, SHAPES, SIZES, Shape, params_of
+from benchmarks.figures import parse
+from benchmarks.gpu.cases import BATCH, SHAPES, SIZES, Shape, card, params_of
 from benchmarks.gpu.ours import Ours
 from msdf.training.inputs import Inputs
 from msdf.training.learner import Learner
@@ -22,6 +23,7 @@ PLAIN = {"train.packed": False, "train.precision": "float32"}
 SIDES = {
     "fast path": {"train.packed": True, "train.precision": "bf16"},
     "autocast": PLAIN | {"train.precision": "bf16"},
+    "fp16": {"train.precision": "fp16"},
 }
 
 
@@ -33,12 +35,12 @@ def still(inputs: Inputs) -> Inputs:
 
 def gradient(learner: Learner, batch: np.ndarray, step: int = 0) -> list[torch.Tensor]:
     learner.gradients(batch, step)
-    return [parameter.grad.clone() for parameter in learner.parameters]
+    return [parameter.grad / learner.scaler.get_scale() for parameter in learner.parameters]
 
 
 def distance(ours: list[torch.Tensor], theirs: list[torch.Tensor]) -> float:
     """As a share of the second's norm. In float64, as a float32 sum over bert-base's weights loses the small ones."""
-    pairs = [(mine.double().cpu(), other.double().cpu()) for mine, other in zip(ours, theirs, strict=True)]
+    pairs = [(mine.double(), other.to(mine.device).double()) for mine, other in zip(ours, theirs, strict=True)]
     return (sum((a - b).square().sum() for a, b in pairs) / sum(b.square().sum() for _, b in pairs)).sqrt().item()
 
 
@@ -62,16 +64,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--size", choices=SIZES, default="base")
-    arguments = parser.parse_args()
+    arguments, figures = parse(parser, "agreement")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    print(torch.cuda.get_device_name() if DEVICE.type == "cuda" else "CPU", "with torch", torch.__version__)
+    figures.add("card", **card())
     with tempfile.TemporaryDirectory() as scratch:
         for data, arch in itertools.product(arguments.shapes, ("msdf", "cls")):
             encoder = SHAPES[data].save_encoder(Path(scratch), arguments.size)
             for side, found in gaps(encoder, SHAPES[data], arch, SIDES).items():
-                figures = (f"{what} off by {gap:.2%}" for what, gap in found.items())
-                print(f"{data} {arch}", side, *figures, sep=", ", flush=True)
+                figures.add("gaps", data=data, arch=arch, side=side, **found)
 
 
 if __name__ == "__main__":

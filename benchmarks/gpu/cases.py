@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,10 @@ def params_of(trial: int, shape: Shape) -> dict:
     }
 
 
+def card() -> dict[str, str]:
+    return {"name": torch.cuda.get_device_name() if DEVICE.type == "cuda" else "CPU", "torch": torch.__version__}
+
+
 def clock() -> float:
     if DEVICE.type == "cuda":
         torch.cuda.synchronize()
@@ -71,23 +76,23 @@ def clock() -> float:
 
 
 class Stopwatch:
-    """One trial's figures. Training is timed over its second half, and evaluation over a second pass."""
+    """One trial's figures. Training counts the quicker of its last two quarters, and evaluation a second pass."""
 
     def __init__(self, steps: int) -> None:
-        self.steps, self.times = steps, {0: clock()}
+        self.marks, self.times = (steps // 2, steps * 3 // 4, steps), {0: clock()}
         if DEVICE.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
 
     def after_step(self, done: int) -> None:
-        if done in (1, self.steps // 2, self.steps):
+        if done in (1, *self.marks):
             self.times[done] = clock()
 
     def finish(self, evaluate, rows: int) -> dict[str, float]:
         evaluate()
-        ended, half = clock(), self.steps // 2
+        ended = clock()
         evaluate()
         return {
-            "train": BATCH * (self.steps - half) / (self.times[self.steps] - self.times[half]),
+            "train": max(BATCH * (b - a) / (self.times[b] - self.times[a]) for a, b in pairwise(self.marks)),
             "evaluate": rows / (clock() - ended),
             "switch": self.times[1] - self.times[0],
             "seconds": ended - self.times[0],

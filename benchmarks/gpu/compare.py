@@ -1,12 +1,14 @@
 """Training steps, evaluation, the switch between trials and memory: msdf beside Transformers' Trainer on one GPU.
 
-    python -m benchmarks.gpu.compare [--players msdf stock tuned tuned+graphs] [--size base] [--steps 200]
+    python -m benchmarks.gpu.compare [--players msdf stock tuned tuned+graphs] [--size base] [--steps 120]
 
+The players that compile do so side by side, in their first trial. After that each has the machine to itself.
 It needs torch, transformers, accelerate and pydantic, and no data or hub. Without a GPU it runs on the CPU.
 """
 
 import argparse
 import gc
+import itertools
 import multiprocessing
 import os
 import tempfile
@@ -17,7 +19,8 @@ from pathlib import Path
 import torch
 import transformers
 
-from benchmarks.gpu.cases import BATCH, DEVICE, SHAPES, SIZES, clock, params_of
+from benchmarks.figures import Figures, parse
+from benchmarks.gpu.cases import BATCH, DEVICE, SHAPES, SIZES, card, clock, params_of
 from benchmarks.gpu.ours import Ours
 from benchmarks.gpu.peer import Peer
 
@@ -39,30 +42,38 @@ def product_rate() -> float:
     return 2 * side**3 / min(times)
 
 
-def play(name: str, scratch: Path, arguments: argparse.Namespace) -> dict:
-    """Each case's figures. The first case's warm-up is the run of trials from a cold start."""
+def play(name: str, scratch: Path, arguments: argparse.Namespace, figures: Figures, ready, turn) -> dict:
     os.environ |= {"TORCHINDUCTOR_CACHE_DIR": str(scratch / name), "TRITON_CACHE_DIR": str(scratch / name)}
     multiprocessing.set_start_method("fork", force=True)  # Linux's default, which the peers' data loaders count on
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(min(torch.get_num_threads(), 4))
-    steps, figures = arguments.steps, {}
-    for data in arguments.shapes:
-        shape = SHAPES[data]
-        rows = shape.rows(BATCH * steps, 0), shape.rows(20 * steps, 1)
-        player = PLAYERS[name](shape.save_encoder(scratch, arguments.size), shape, *rows)
-        for arch in ("msdf", "cls"):
+    steps, players, results = arguments.steps, {}, {}
+
+    def trial(data: str, arch: str, number: int, steps: int) -> dict[str, float]:
+        found = players[data].trial(arch, params_of(number, SHAPES[data]), steps)
+        gc.collect()
+        return found
+
+    def cold_trial(number: int) -> float:
+        return trial(arguments.shapes[0], "msdf", number, steps // 2)["seconds"]
+
+    try:
+        for data in arguments.shapes:
+            shape = SHAPES[data]
+            rows = shape.rows(BATCH * steps, 0), shape.rows(32 * steps, 1)
+            players[data] = PLAYERS[name](shape.save_encoder(scratch, arguments.size), shape, *rows)
+        seconds = [cold_trial(0)] if name.startswith("tuned") else []
+    finally:
+        ready.wait()
+    with turn:
+        seconds += map(cold_trial, range(len(seconds), arguments.trials))
+        figures.add("cold start", player=name, trials=len(seconds), seconds=sum(seconds), first=seconds[0])
+        for data, arch in itertools.product(arguments.shapes, ("msdf", "cls")):
             torch.cuda.empty_cache()
-            count, seconds = 1 if figures else arguments.trials, 0.0
-            for trial in range(count):
-                seconds += player.trial(arch, params_of(trial, shape), steps // 2)["seconds"]
-                gc.collect()
-            if not figures:
-                print(f"{name}: {count} trials of {steps // 2} steps from a cold start took {seconds:.1f} s")
-            figures[data, arch] = found = player.trial(arch, params_of(100, shape), steps)
-            gc.collect()
-            print(name, data, arch, {key: float(f"{each:.4g}") for key, each in found.items()}, flush=True)
-    return figures
+            results[data, arch] = trial(data, arch, 100, steps)
+            figures.add("speed", player=name, data=data, arch=arch, **results[data, arch])
+    return results
 
 
 def main() -> None:
@@ -70,22 +81,28 @@ def main() -> None:
     parser.add_argument("--players", nargs="+", choices=PLAYERS, default=list(PLAYERS))
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--size", choices=SIZES, default="base")
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=120)
     parser.add_argument("--trials", type=int, default=10)
-    arguments, results = parser.parse_args(), {}
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.players:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                results[name] = process.submit(play, name, Path(scratch), arguments).result()
-    rate, card = product_rate(), torch.cuda.get_device_name() if DEVICE.type == "cuda" else "CPU"
-    print(f"\n{card}, torch {torch.__version__}: {rate / 1e12:.1f} TFLOP/s in a large bf16 product")
-    for case, ours in results.pop("msdf", {}).items():
-        ratios = (
-            f"{ours[measure] / theirs[case][measure]:.2f}x {name} in {measure}"
+    (arguments, figures), spawn = parse(parser, "compare"), multiprocessing.get_context("spawn")
+    figures.add("card", **card(), bf16_flops=(rate := product_rate()))
+    count = len(arguments.players)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        spawn.Manager() as manager,
+        ProcessPoolExecutor(count, spawn) as pool,
+    ):
+        for data in arguments.shapes:
+            SHAPES[data].save_encoder(Path(scratch), arguments.size)
+        shared = (Path(scratch), arguments, figures, manager.Barrier(count), manager.Lock())
+        playing = {name: pool.submit(play, name, *shared) for name in arguments.players}
+        results = {name: future.result() for name, future in playing.items()}
+    for (data, arch), ours in results.pop("msdf", {}).items():
+        ratios = {
+            f"{measure} over {name}": ours[measure] / theirs[data, arch][measure]
             for measure in ("train", "evaluate")
             for name, theirs in results.items()
-        )
-        print(*case, f"{ours['flops'] / rate:.0%} of that rate", *ratios, sep=", ")
+        }
+        figures.add("ratios", data=data, arch=arch, share_of_bf16_rate=ours["flops"] / rate, **ratios)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import tempfile
 import tokenizers
 import torch
 import transformers
+from torch._inductor import config as inductor
 
 from benchmarks.gpu.cases import BATCH, DEVICE, Shape, Stopwatch
 from benchmarks.plain import PlainCls, PlainMsdf, ThreeRateTrainer
@@ -34,6 +35,7 @@ class Peer:
         model = PlainCls(*given) if arch == "cls" else PlainMsdf(*given, two_grus=self.tuned)
         if self.tuned:
             torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape
+            inductor.triton.cudagraph_unexpected_rerecord_limit = 10**6  # each trial's weights lie elsewhere
             # The layers alone: the whole model would be compiled again for each trial's dropout and heads.
             model.encoder.encoder.compile(dynamic=True, mode=self.compile_mode)
             expert = {

@@ -1,6 +1,6 @@
 """MSDF under Transformers' Trainer.hyperparameter_search on Ray: `stock` as its docs show it, or `tuned` by an expert.
 
-python -m benchmarks.search.peer FOLDER stock|tuned search|list
+python -m benchmarks.search.peer FOLDER stock|tuned|compiled search|list
 """
 
 import json
@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import datasets
+import joblib
 import optuna
 import torch
 import transformers
@@ -22,6 +23,8 @@ from benchmarks.plain import PlainMsdf, ThreeRateTrainer
 from msdf.runtime.session import connected
 from msdf.tracking.store import import_mlflow
 
+ON_GPU = torch.cuda.is_available()
+
 
 def domain(distribution):
     if isinstance(distribution, optuna.distributions.CategoricalDistribution):
@@ -29,7 +32,7 @@ def domain(distribution):
     return (tune.loguniform if distribution.log else tune.uniform)(distribution.low, distribution.high)
 
 
-def make_trainer(folder: Path, task: dict, tuned: bool) -> transformers.Trainer:
+def make_trainer(folder: Path, task: dict, tuned: bool, compiled: bool) -> transformers.Trainer:
     tokenizer = transformers.AutoTokenizer.from_pretrained(task["encoder"])
 
     def tokenize(rows):
@@ -52,12 +55,22 @@ def make_trainer(folder: Path, task: dict, tuned: bool) -> transformers.Trainer:
         expert = {
             "save_strategy": "no",
             "train_sampling_strategy": "group_by_length",
-            "per_device_eval_batch_size": 64,
-            "bf16": torch.cpu._is_avx512_bf16_supported(),
+            "per_device_eval_batch_size": 512 if ON_GPU else 64,
+            "accelerator_config": {"non_blocking": ON_GPU},
+            "bf16": ON_GPU or torch.cpu._is_avx512_bf16_supported(),
             "logging_strategy": "no",
             "logging_nan_inf_filter": False,
             "disable_tqdm": True,
         }
+
+    def make_model(params):
+        model = PlainMsdf(task["encoder"], classes, params or task["list"][0], tuned)
+        if tuned:
+            torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape
+        for layer in model.encoder.encoder.layer if compiled and params else ():
+            layer.compile(dynamic=True)  # one layer's code serves all, which spares a search a minute
+        return model
+
     arguments = transformers.TrainingArguments(
         str(folder / "trainer"),
         **{"per_device_eval_batch_size": 32} | expert,
@@ -65,10 +78,10 @@ def make_trainer(folder: Path, task: dict, tuned: bool) -> transformers.Trainer:
         num_train_epochs=task["epochs"],
         warmup_steps=round(0.06 * task["epochs"] * math.ceil(len(train) / 32)),
         eval_strategy="epoch",
-        use_cpu=True,
+        use_cpu=not ON_GPU,
     )
     return ThreeRateTrainer(
-        model_init=lambda params: PlainMsdf(task["encoder"], classes, params or task["list"][0], tuned),
+        model_init=make_model,
         args=arguments,
         train_dataset=train,
         eval_dataset=validation,
@@ -78,7 +91,7 @@ def make_trainer(folder: Path, task: dict, tuned: bool) -> transformers.Trainer:
 
 
 def main() -> None:
-    folder, tuned, searches = Path(sys.argv[1]), sys.argv[2] == "tuned", sys.argv[3] == "search"
+    folder, tuned, searches = Path(sys.argv[1]), sys.argv[2] != "stock", sys.argv[3] == "search"
     task, name = json.loads((folder / "task.json").read_text()), "-".join(sys.argv[2:])
     space = {key: domain(optuna.distributions.json_to_distribution(each)) for key, each in task["space"].items()}
     goal = {"metric": "objective", "mode": "max"}
@@ -88,9 +101,11 @@ def main() -> None:
             "search_alg": OptunaSearch(**goal, seed=0, points_to_evaluate=task["list"][:1] if tuned else None),
             "scheduler": ASHAScheduler(**goal, max_t=task["epochs"]),
         }
+    if tuned and ON_GPU:
+        policy["resources_per_trial"] = {"cpu": min(joblib.cpu_count() // 4, 4), "gpu": 0.25}
     import_mlflow()
     with connected("local"):
-        best = make_trainer(folder, task, tuned).hyperparameter_search(
+        best = make_trainer(folder, task, tuned, sys.argv[2] == "compiled").hyperparameter_search(
             hp_space=lambda _: space,
             compute_objective=lambda metrics: metrics["eval_accuracy"],
             n_trials=task["trials"] if searches else len(task["list"]),

@@ -25,6 +25,10 @@ class WorkerLost(Exception):
     """No fault of the trial's, which goes on from its checkpoint."""
 
 
+class Crowded(WorkerLost):
+    """The trial ran out of memory on a GPU that it shares."""
+
+
 @contextmanager
 def within(place: str) -> Iterator[None]:
     """Says where a mistake is, at the start of its message."""

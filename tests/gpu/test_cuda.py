@@ -10,7 +10,7 @@ import torch
 from benchmarks.gpu.agreement import PLAIN, distance, gradient, still
 from benchmarks.gpu.ours import make_inputs
 from msdf.config.schema import Job, nest
-from msdf.models import graphs
+from msdf.models import fused, graphs
 from msdf.models.attention import flash_attend
 from msdf.models.heads.options import BUILT_IN
 from msdf.models.packing import Layout, Tokens
@@ -82,9 +82,28 @@ def test_settings_take_effect_in_graphs_that_an_earlier_trial_left(inputs, setti
     assert_agree(still(inputs), settings)
 
 
-@pytest.mark.parametrize("fast_only", [{"train.micro_batch_size": 5}, PLAIN | {"train.packed": True}], ids=str)
+@pytest.mark.parametrize("fast_only", [{"train.micro_batch_size": 5}, {"train.precision": "float32"}], ids=str)
 def test_other_ways_to_the_same_gradient(inputs, fast_only):
     assert_agree(still(inputs), {}, fast_only)
+
+
+@pytest.mark.parametrize("settings", [{"model.arch": arch} for arch in BUILT_IN], ids=str)
+def test_each_head_in_fp16(inputs, settings):
+    assert_agree(still(inputs), settings, {"train.precision": "fp16"})
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_in_fp16(encoder_of, family):
+    assert_agree(still(inputs_for(encoder_of(family))), {}, {"train.precision": "fp16"})
+
+
+def test_without_triton(encoder_of, monkeypatch):
+    monkeypatch.setattr(fused, "runs_on", lambda device: False)
+    gc.collect()
+    graphs.release_memory()
+    assert_agree(still(inputs_for(encoder_of("bert"))), {})
+    gc.collect()
+    graphs.release_memory()
 
 
 def test_the_plain_model_is_the_cpus(inputs):
@@ -94,8 +113,10 @@ def test_the_plain_model_is_the_cpus(inputs):
     assert distance(*(gradient(side, BATCHES[0]) for side in sides)) < 0.01
 
 
-def test_updates_follow_the_plain_models(inputs):
-    fast, plain = (Learner(job_with({"train.clip": 0.1} | more), still(inputs), GPU) for more in ({}, PLAIN))
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_updates_follow_the_plain_models(inputs, precision):
+    sides = ({"train.precision": precision}, PLAIN)
+    fast, plain = (Learner(job_with({"train.clip": 0.1} | more), still(inputs), GPU) for more in sides)
     ours, theirs = ([side.update(BATCHES[0], step).item() for step in range(12)] for side in (fast, plain))
     assert theirs[-1] < theirs[0] - 0.1
     assert ours == pytest.approx(theirs, abs=0.03)

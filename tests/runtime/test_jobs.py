@@ -111,6 +111,17 @@ def test_two_trials_share_a_gpu(cluster, quick, tmp_path):
     assert_whole(tmp_path / "out", 2)
 
 
+def test_a_trial_that_its_neighbour_leaves_no_memory_runs_once_the_gpu_is_its_own(cluster, quick, tmp_path):
+    faults, out = Faults(tmp_path), tmp_path / "out"
+    job = [*quick, *faults.search("wait", "crowded"), "resources.gpus_per_worker=0.5", "recovery.retries=0"]
+    with cluster.msdf("tune", *job, f"out={out}") as driver:
+        driver.until(lambda: faults.waiting() and "At most 1 at once" in (out / "ray.log").read_text())
+        faults.go()
+        assert driver.wait() == 0
+    trials = by_fault(assert_whole(out, 2))
+    assert trials["crowded"]["validation"] == trials["wait"]["validation"]
+
+
 def test_on_the_callers_connection_a_team_spans_nodes_and_an_impossible_one_is_an_error(cluster, quick, tmp_path):
     faults = Faults(tmp_path)
     job = [*quick, faults.head, "resources.gpus_per_worker=0", "resources.cpus_per_worker=2"]

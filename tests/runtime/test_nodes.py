@@ -33,6 +33,33 @@ def test_slots_fill_the_nodes_that_train(cluster, settings, useful, memory, expe
     assert (size.workers, size.cpus, size.gpus, size.count_on(training_nodes(cluster))) == expected
 
 
+def cards(count, memory, cpus=16):
+    return [Nodes(cpus, count, 128 * GB, 1, True, memory * GB)]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "settings", "useful", "expected"),
+    [
+        (cards(1, 80), {}, 5, 4),
+        (cards(1, 80), {}, 1, 1),
+        (cards(2, 80), {}, 5, 2),
+        (cards(4, 80), {}, 5, 1),
+        (cards(1, 16), {}, 5, 2),
+        (cards(1, 4), {}, 5, 1),
+        (cards(1, 0), {}, 5, 1),
+        (cards(1, 80, cpus=4), {}, 5, 2),
+        (cards(1, 80), {"cpus_per_worker": 16}, 5, 1),
+        (cards(1, 80), {"concurrent_trials": 3}, 5, 3),
+        (cards(1, 80), {"gpus_per_worker": 1}, 5, 1),
+        (cards(2, 80), {"workers_per_trial": 2}, 50, 1),
+    ],
+)
+def test_trials_share_a_gpu_as_far_as_memory_cpus_and_the_study_allow(cluster, settings, useful, expected):
+    size = size_group(ResourcesConfig(**settings), cluster, useful, worker_memory=7 * GB, trials_a_gpu=4)
+    assert size.gpus == 1 / expected
+    assert size.workers_on(cluster[0]) == expected * cluster[0].gpus
+
+
 @pytest.mark.parametrize(
     ("cluster", "settings", "cause"),
     [

@@ -44,6 +44,11 @@ class Faulty(msdf.Head):
             raise ValueError(f"a bug in the head, near {os.environ.get('MLFLOW_TRACKING_URI')}")
         if fault == "huge" or (fault == "large" and len(logits) > 4):
             torch.empty(1 << 55)
+        if fault == "crowded":  # the process of the trial that waits has all the memory
+            while not (self.marks / "wait.waiting").exists():
+                time.sleep(0.05)
+            if (self.marks / "wait.train").read_text().split()[1] != str(os.getpid()):
+                raise torch.OutOfMemoryError("CUDA out of memory")
         if self.steps == AT_STEP:
             self._interrupt(fault)
         return logits

@@ -10,7 +10,8 @@ from msdf.config.schema import TrainConfig
 from msdf.models.pretrained import load_weights, open_encoder
 from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
-from msdf.training.optimizer import clip_next_step, rate_factor
+from msdf.training.optimizer import rate_factor, take_step
+from msdf.training.trial import TrialRun
 
 CPU = DistributedContext(torch.device("cpu"))
 BATCH = np.arange(13)
@@ -107,19 +108,32 @@ def test_short_of_memory_it_halves_the_micro_batch_and_keeps_the_gradient(prepar
         gradient(holding(0), BATCH)
 
 
-def test_bf16_is_close_to_float32(prepared):
-    halves, singles = (without_dropout(*prepared({"train.precision": name})) for name in ("bf16", "auto"))
-    assert halves.bf16 and not singles.bf16
-    assert halves.update(BATCH, 0).item() == pytest.approx(singles.update(BATCH, 0).item(), abs=0.02)
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_is_close_to_float32(prepared, precision):
+    halves, singles = (without_dropout(*prepared({"train.precision": name})) for name in (precision, "auto"))
+    assert halves.dtype.itemsize == 2 and singles.dtype == torch.float32
+    for step in range(3):
+        assert halves.update(BATCH, step).item() == pytest.approx(singles.update(BATCH, step).item(), abs=0.02)
 
 
-@pytest.mark.parametrize("limit", [0.01, 100])
-@pytest.mark.parametrize("fused", [True, None])
-def test_clipping_is_torchs_with_either_optimizer(fused, limit):
+def test_a_step_that_overflows_fp16_is_skipped_and_the_scale_is_kept_in_the_checkpoint(prepared):
+    job, inputs = prepared({"train.precision": "fp16", "model.linear_probe": False})
+    run, resumed = (TrialRun(job, inputs, DistributedContext(torch.device("cpu"))) for _ in range(2))
+    run.learner.scaler.load_state_dict(run.learner.scaler.state_dict() | {"scale": 2.0**40})
+    before = [each.clone() for each in run.learner.parameters]
+    run.run_until(1)
+    torch.testing.assert_close(run.learner.parameters, before, atol=0, rtol=0)
+    resumed.load_state_dict(run.state_dict())
+    assert resumed.learner.scaler.get_scale() == 2.0**39
+
+
+@pytest.mark.parametrize("limit", [0.01, 100, None])
+@pytest.mark.parametrize("scales_loss", [True, False])
+def test_clipping_is_torchs_with_and_without_loss_scaling(scales_loss, limit):
     ours, theirs = (torch.nn.Parameter(torch.ones(5)) for _ in range(2))
-    ours.grad, theirs.grad = torch.arange(5.0), torch.arange(5.0)
-    optimizer = torch.optim.AdamW([ours], fused=fused)
-    clip_next_step(optimizer, [ours], limit)
-    optimizer.step()
-    torch.nn.utils.clip_grad_norm_(theirs, limit)
+    optimizer, scaler = torch.optim.AdamW([ours], fused=True), torch.amp.GradScaler("cpu", enabled=scales_loss)
+    scaler.scale(ours @ torch.arange(5.0)).backward()
+    take_step(optimizer, scaler, limit)
+    theirs.grad = torch.arange(5.0)
+    torch.nn.utils.clip_grad_norm_(theirs, limit or np.inf)
     torch.testing.assert_close(optimizer.state[ours]["exp_avg"], 0.1 * theirs.grad)

@@ -129,7 +129,7 @@ class TrainConfig(Section):
     rare_class: str | None = None
     remedy: Literal["none", "class_weights", "balanced_sampling", "focal"] = "none"
     focal_gamma: float = Field(2.0, ge=0)
-    precision: Literal["auto", "float32", "bf16"] = "auto"
+    precision: Literal["auto", "float32", "bf16", "fp16"] = "auto"
     packed: bool | None = None
     seed: Seed | None = None
 

@@ -12,10 +12,11 @@ from torch.nn import functional
 
 from msdf.models import kernels
 from msdf.models.packing import Layout, Spans, Tokens
+from msdf.models.precision import is_bf16_on_gpu
 
 # On a CPU, starting another block costs about as much as this many attention cells times the model's width.
 _BLOCK_COST = 500_000
-_MASKED = -1e9
+_MASKED = -3e4  # within fp16's range
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,7 @@ def _has_flash(device: torch.device) -> bool:
 
 def flash_fits(device: torch.device, head_size: int) -> bool:
     """Whether FlashAttention can take heads of this size here, under the autocast in force."""
-    in_bf16 = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda") == torch.bfloat16
-    return device.type == "cuda" and in_bf16 and head_size % 8 == 0 and head_size <= 128 and _has_flash(device)
+    return is_bf16_on_gpu(device) and head_size % 8 == 0 and head_size <= 128 and _has_flash(device)
 
 
 def flash_attend(

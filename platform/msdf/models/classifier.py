@@ -10,6 +10,7 @@ from msdf.config.schema import ModelConfig
 from msdf.models.attention import SelfAttention
 from msdf.models.encoder import Encoder, WordVectors
 from msdf.models.heads.base import head_class
+from msdf.models.heads.msdf import Afm
 from msdf.models.heads.options import BUILT_IN, ScratchOptions
 from msdf.models.kernels import use_fast_kernels
 from msdf.models.packing import Layout, upload
@@ -17,19 +18,27 @@ from msdf.models.pretrained import EncoderSpec
 from msdf.models.probe import LinearProbe
 from msdf.models.recurrent import Bidirectional
 from msdf.models.token_arrays import TokenArrays
-from msdf.tasks.task import Task
 
 
 class Classifier(nn.Module):
-    def __init__(self, spec: EncoderSpec, choice: ModelConfig, classes: int, packed: bool, seed: int = 0) -> None:
+    def __init__(
+        self,
+        spec: EncoderSpec,
+        choice: ModelConfig,
+        classes: int,
+        packed: bool,
+        seed: int = 0,
+        device: torch.device | str = "cpu",
+    ) -> None:
         super().__init__()
         self.options = options = choice.options
         self.classes, self.packed = classes, packed
-        self.encoder: Encoder | WordVectors = (
-            WordVectors(spec, options.embedding_dim)
-            if isinstance(options, ScratchOptions)
-            else Encoder(spec, choice, packed)
-        )
+        with torch.device(device):  # not the head, which must draw the same first weights on every device
+            self.encoder: Encoder | WordVectors = (
+                WordVectors(spec, options.embedding_dim)
+                if isinstance(options, ScratchOptions)
+                else Encoder(spec, choice, packed)
+            )
         torch.manual_seed(seed)
         self.head = head_class(choice.arch)(self.encoder.width, classes, options)
         self.probe = LinearProbe(self.encoder.width, classes) if choice.linear_probe else None
@@ -37,10 +46,13 @@ class Classifier(nn.Module):
         if packed:
             use_fast_kernels(self)
         for module in self.head.modules():
-            if isinstance(module, Bidirectional):
+            if isinstance(module, Bidirectional | Afm):
                 module.graphed = packed and choice.arch in BUILT_IN
-            elif isinstance(module, SelfAttention):
+            if isinstance(module, Bidirectional):
+                module.fuses = packed
+            if isinstance(module, SelfAttention):
                 module.flash = packed
+        self.to(device)
 
     @property
     def device(self) -> torch.device:
@@ -94,17 +106,3 @@ def map_rows(
             result[upload(batch, model.device)] = compute(*tokens.take(rows[batch], max_length))
             after_batch()
     return result
-
-
-def predict_rows(
-    model: Classifier,
-    task: Task,
-    tokens: TokenArrays,
-    max_length: int,
-    rows: np.ndarray | None = None,
-    batch_tokens: int | None = None,
-    after_batch: Callable[[], None] = lambda: None,
-) -> tuple[np.ndarray, dict[str, float]]:
-    """The task's predictions in the rows' order, and the head's signals over them."""
-    logits = map_rows(model, model, model.classes, tokens, max_length, rows, batch_tokens, after_batch)
-    return task.predictions(logits).cpu().numpy(), model.head.signals()

@@ -1,6 +1,7 @@
 """Turns token ids into vectors with Transformers' own model, on packed batches where that is exact, else padded."""
 
 import re
+import warnings
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from transformers.initialization import no_init_weights
 
 from msdf.config.schema import ModelConfig
+from msdf.models import fused
 from msdf.models.attention import attend, flash_attend, flash_fits
 from msdf.models.graphs import Graphed
 from msdf.models.kernels import spare_rows
@@ -103,8 +105,9 @@ class Encoder(nn.Module):
             _keep_rows(self.model.get_input_embeddings(), spec.tokens_in_use)
         self.embedding_key = f"model.{embedding_key(self.model)}"
         if spec.weights:
-            for name, tensor in self.model.state_dict().items():
-                np.copyto(tensor.numpy(), spec.weights[name])
+            with warnings.catch_warnings(action="ignore"):  # that the arrays are read-only
+                for name, tensor in self.model.state_dict().items():
+                    tensor.copy_(torch.from_numpy(spec.weights[name]))
 
     def level_of(self, parameter: str) -> int:
         """0 for the embeddings, 1 for the lowest layer, and so on up."""
@@ -146,13 +149,19 @@ class Encoder(nn.Module):
             if not name.startswith("embeddings."):
                 parameter.data = parameter.data.bfloat16()
         self.model.embeddings.register_forward_hook(lambda _module, _inputs, output: output.bfloat16())
+        config = self.model.config
+        if config.model_type in BERT_LAYERS and fused.runs_on(self.model.device):
+            from msdf.models.fused.layer import FusedLayer
+
+            for number, layer in enumerate(self.model.encoder.layer if FusedLayer.fits(config) else (), 1):
+                layer.forward = FusedLayer(layer, is_last=number == self.depth)
 
     def _read_spans(self, ids: Tensor, positions: Tensor, bounds: Tensor, longest: int, firsts: int) -> Tensor:
         return self._read_packed(ids, positions, Spans(bounds, longest), bounds[:firsts] if firsts else None)
 
     def _read_packed(self, ids: Tensor, positions: Tensor, layout: Layout | Spans, starts: Tensor | None) -> Tensor:
         """Every token's vector, or only those at `starts`."""
-        inputs = {"input_ids": ids[None], "position_ids": positions[None], "layout": layout}
+        inputs = {"input_ids": ids[None], "position_ids": positions[None], "layout": layout, "starts": starts}
         if starts is None:
             return self._read(**inputs).squeeze(0)
         # After the last attention no token reads another, so only the first tokens need to go on.

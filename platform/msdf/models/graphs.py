@@ -7,6 +7,7 @@ weights before each pass, gives it the gradients after, and then serves the next
 import copy
 import itertools
 import weakref
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -14,6 +15,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+_MOST_BEHIND = 8
+_behind: deque[tuple[torch.cuda.Event, object]] = deque()  # with the work, which keeps its tensors from being reused
 
 
 @cache
@@ -33,61 +37,97 @@ def side_by_side(first: Callable[[], Tensor], second: Callable[[], Tensor], devi
     return results
 
 
+def in_background(work: Callable[[], object]) -> None:
+    """For work in a twin's backward pass whose result the rest of the pass does not need."""
+    own = torch.cuda.current_stream()
+    other = _stream(own.device, "beside")
+    other.wait_stream(own)
+    with torch.cuda.stream(other):
+        work()
+    _behind.append((other.record_event(), work))
+    if len(_behind) > _MOST_BEHIND:
+        own.wait_event(_behind.popleft()[0])
+
+
 @contextmanager
-def _capturing(graph: torch.cuda.CUDAGraph, pool: Any, stream: torch.cuda.Stream) -> Iterator[None]:
+def _branching(stream: torch.cuda.Stream) -> Iterator[None]:
     other = _stream(stream.device, "beside")
-    with torch.cuda.graph(graph, pool, stream, "thread_local"):
-        other.wait_stream(stream)
-        try:
-            yield
-        finally:
-            stream.wait_stream(other)  # an error may leave a branch open, and then the capture cannot end
+    other.wait_stream(stream)
+    try:
+        yield
+    finally:
+        stream.wait_stream(other)  # after an error too, or a capture could not end
+        _behind.clear()
 
 
-def _copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+def gradient_buffer(*weights: Any) -> Tensor:
+    """Where the graphs leave the gradients of a twin's weights of one shape, stacked, in float32.
+
+    A backward pass may write there itself, and then gives autograd None.
+    """
+    if not hasattr(weights[0], "gradient"):
+        stacked = weights[0].new_empty(len(weights), *weights[0].shape, dtype=torch.float32)
+        for weight, part in zip(weights, stacked, strict=True):
+            weight.gradient = part[None]
+        weights[0].stacked = stacked
+    return weights[0].stacked if len(weights) > 1 else weights[0].gradient
+
+
+def _copier(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> Callable[[], None]:
     """Copies in one call for each pair of dtypes. A mixed list would launch a kernel for each tensor."""
     groups: dict[Hashable, list[tuple[Tensor, Tensor]]] = {}
     for target, source in zip(targets, sources, strict=True):
         groups.setdefault((target.dtype, source.dtype), []).append((target, source))
-    with torch.no_grad():
-        for pairs in groups.values():
-            torch._foreach_copy_([pair[0] for pair in pairs], [pair[1] for pair in pairs])
+    lists = [tuple(zip(*pairs, strict=True)) for pairs in groups.values()]
+
+    @torch.no_grad()
+    def copy_all() -> None:
+        for into, out_of in lists:
+            torch._foreach_copy_(into, out_of)
+
+    return copy_all
 
 
 class _Twin:
     def __init__(self, module: nn.Module, build: Hashable) -> None:
         self.module, self.build = module, build
         self.weights = list(module.parameters())
-        self.gradients = [torch.empty_like(weight, dtype=torch.float32) for weight in self.weights]
         # Twins share no stream: a graph's end frees its stream's workspace, which other graphs would still use.
         self.number: int = next(number for number in itertools.count() if all(twin.number != number for twin in _twins))
-        self.captures: dict[Hashable, _Capture] = {}
+        self.captures: dict[Hashable, dict[Hashable, _Capture]] = {}  # by the kind of pass, then by its shapes
 
 
 class _Capture:
     """The forward and backward graphs for one shape. A twin runs one pass at a time, so its captures share memory."""
 
-    def __init__(self, twin: _Twin, run: Callable[..., Tensor], inputs: Sequence[Tensor]) -> None:
+    def __init__(self, twin: _Twin, run: Callable[..., Tensor], inputs: Sequence[Tensor], warm_up: bool) -> None:
         self.inputs = [each.detach().clone().requires_grad_(each.requires_grad) for each in inputs]
-        trained = [place for place, weight in enumerate(twin.weights) if weight.requires_grad]
-        self.trained, self.gradients = trained, [twin.gradients[place] for place in trained]
-        sources = [twin.weights[place] for place in trained] + [each for each in self.inputs if each.requires_grad]
+        trained = [weight for weight in twin.weights if weight.requires_grad]
+        sources = [*trained, *(each for each in self.inputs if each.requires_grad)]
         self.ahead, self.back = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         device = self.inputs[0].device
         stream = _stream(device, twin.number)
-        pool = next((each.ahead.pool() for each in twin.captures.values()), torch.cuda.graph_pool_handle())
+        pools = (each.ahead.pool() for kind in twin.captures.values() for each in kind.values())
+        pool = next(pools, torch.cuda.graph_pool_handle())
+
+        def backward(output: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
+            with _branching(stream):
+                return torch.autograd.grad(output, sources, gradient, allow_unused=True)
+
         stream.wait_stream(torch.cuda.current_stream())
         # Dropout's masks must not depend on whether this step had to capture.
         with torch.random.fork_rng([device]), torch.cuda.stream(stream):
-            trial_run = run(*self.inputs)  # a warm-up, as a graph must not capture a library's set-up
-            self.output_gradient = torch.zeros_like(trial_run)
-            torch.autograd.grad(trial_run, sources, self.output_gradient)
-            del trial_run
-            with _capturing(self.ahead, pool, stream):
+            if warm_up:  # as a graph must not capture a library's set-up
+                backward(output := run(*self.inputs), torch.zeros_like(output))
+                del output
+            self.gradients = [gradient_buffer(weight)[0] for weight in trained]
+            with torch.cuda.graph(self.ahead, pool, stream, "thread_local"), _branching(stream):
                 output = run(*self.inputs)
-            with _capturing(self.back, pool, stream):
-                found = torch.autograd.grad(output, sources, self.output_gradient)
-                _copy_all(self.gradients, [each.contiguous() for each in found[: len(trained)]])
+            self.output_gradient = torch.zeros_like(output)
+            with torch.cuda.graph(self.back, pool, stream, "thread_local"):
+                found = backward(output, self.output_gradient)
+                given = [place for place in range(len(trained)) if found[place] is not None]
+                _copier([self.gradients[place] for place in given], [found[place].contiguous() for place in given])()
         torch.cuda.current_stream().wait_stream(stream)
         rest = iter(found[len(trained) :])
         self.input_gradients = [next(rest) if each.requires_grad else None for each in self.inputs]
@@ -101,24 +141,25 @@ class _Replay(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, capture: _Capture, weights: list[Tensor], anchor: Tensor, *inputs: Tensor) -> Tensor:
-        ctx.capture, ctx.weights = capture, weights
-        _copy_all(capture.inputs, inputs)
+    def forward(
+        ctx: Any, capture: _Capture, weights: list[Tensor], earlier: Sequence[Tensor], anchor: Tensor, *inputs: Tensor
+    ) -> Tensor:
+        ctx.capture, ctx.weights, ctx.earlier = capture, weights, earlier
+        for target, source in zip(capture.inputs, inputs, strict=True):
+            target.copy_(source)
         capture.ahead.replay()
         return capture.output.to(torch.float32, copy=True)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         capture, weights = ctx.capture, ctx.weights
-        # Save an earlier micro-batch's gradients, which the graph is about to overwrite.
-        earlier = weights[0].grad is not None and torch._foreach_mul([weight.grad for weight in weights], 1)
         capture.output_gradient.copy_(gradient)
         capture.back.replay()
-        if earlier:
+        if earlier := vars(ctx).pop("earlier"):
             torch._foreach_add_(capture.gradients, earlier)
         for weight, total in zip(weights, capture.gradients, strict=True):
             weight.grad = total
-        return None, None, None, *(None if each is None else each.clone() for each in capture.input_gradients)
+        return None, None, None, None, *(None if each is None else each.clone() for each in capture.input_gradients)
 
 
 _twins: weakref.WeakSet[_Twin] = weakref.WeakSet()
@@ -131,21 +172,21 @@ class Graphed:
     Modules with equal `build` and tensor shapes reuse one twin. `prepare` sets a new twin up, such as in bf16.
     """
 
-    def __init__(self, module: nn.Module, build: Hashable, prepare: Callable[[Any], None]) -> None:
-        self.weights = list(module.parameters())
+    def __init__(self, module: nn.Module, build: Hashable, prepare: Callable[[Any], None] = lambda _: None) -> None:
+        self.weights: list[Any] = list(module.parameters())
         build = (build, self.weights[0].device, *(each.shape for each in [*self.weights, *module.buffers()]))
         twin = next((each for each in _idle if each.build == build), None)
         _idle[:] = [each for each in _idle if type(each.module) is not type(module)]
         if twin is None:
             prepare(copied := copy.deepcopy(module))
             _twins.add(twin := _Twin(copied, build))
-        _copy_all(list(twin.module.buffers()), list(module.buffers()))
-        self.twin = twin
+        _copier(list(twin.module.buffers()), list(module.buffers()))()
+        self.twin, self._give_weights = twin, _copier(twin.weights, self.weights)
         weakref.finalize(self, _idle.append, twin)
 
     def __call__(self, method: Callable[..., Tensor], training: bool, *inputs: Tensor, **options: Hashable) -> Tensor:
         twin, trained = self.twin, tuple(weight.requires_grad for weight in self.weights)
-        _copy_all(twin.weights, self.weights)
+        self._give_weights()
         if twin.module.training != training:
             twin.module.train(training)
 
@@ -156,15 +197,16 @@ class Graphed:
         if not (torch.is_grad_enabled() and any(trained)):
             with torch.no_grad():
                 return run(*inputs).float()
-        key = (method, training, trained, *options.items(), *((each.shape, each.requires_grad) for each in inputs))
-        if key not in twin.captures:
+        weights = list(itertools.compress(self.weights, trained))
+        # An earlier micro-batch's gradients lie where a warm-up or the graph is about to write.
+        earlier = torch._foreach_mul([each.grad for each in weights], 1) if weights[0].grad is not None else ()
+        kind = twin.captures.setdefault((method, training, trained, *(each.requires_grad for each in inputs)), {})
+        if (shapes := (*options.items(), *(each.shape for each in inputs))) not in kind:
             for weight, wanted in zip(twin.weights, trained, strict=True):
                 weight.requires_grad_(wanted)
             with torch.autocast("cuda", enabled=False):
-                twin.captures[key] = _Capture(twin, run, inputs)
-        capture = twin.captures[key]
-        weights = [self.weights[place] for place in capture.trained]
-        return _Replay.apply(capture, weights, weights[0], *inputs)
+                kind[shapes] = _Capture(twin, run, inputs, warm_up=not kind)
+        return _Replay.apply(kind[shapes], weights, earlier, weights[0], *inputs)
 
 
 def release_memory() -> None:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from msdf.models import kernels
+from msdf.models import fused, kernels
 from msdf.models.graphs import Graphed, side_by_side
 from msdf.models.packing import Layout, Tokens
+from msdf.models.precision import is_bf16_on_gpu
 
 _STEP_UNIT = 8  # steps are rounded up to this, so that few graphs are needed
 
@@ -18,6 +19,7 @@ _STEP_UNIT = 8  # steps are rounded up to this, so that few graphs are needed
 class Bidirectional(nn.Module):
     """Two one-way layers. The second reads each text reversed, so that neither reads padding before a real token."""
 
+    fuses = False  # use the fused GRU, where it fits
     graphed = False  # use CUDA graphs, which allow only one call in a step
 
     def __init__(self, cell: type[nn.GRU] | type[nn.LSTM], width: int, size: int) -> None:
@@ -27,8 +29,15 @@ class Bidirectional(nn.Module):
         self.behind = cell(width, size)
 
     def forward(self, tokens: Tokens) -> Tokens:
+        device = tokens.packed.device
+        if self.fuses and isinstance(self.ahead, nn.GRU) and is_bf16_on_gpu(device) and fused.runs_on(device):
+            from msdf.models.fused import gru
+
+            if gru.most_teams(device, self.size):
+                projected = _project(tokens.packed, self.ahead, self.behind)
+                return tokens.like(gru.Scan.apply(*projected, tokens.layout.spans.bounds))
         # CUDA's autocast runs these layers in float16, whose small gradients would vanish without loss scaling.
-        with torch.autocast(tokens.packed.device.type, enabled=False):
+        with torch.autocast(device.type, enabled=False):
             return tokens.like(self._states(tokens.layout, tokens.packed.to(next(self.parameters()).dtype)))
 
     def _states(self, layout: Layout, packed: Tensor) -> Tensor:
@@ -136,15 +145,20 @@ class _Permute(torch.autograd.Function):
         return grad.index_select(0, ctx.back), None, None
 
 
+def _project(packed: Tensor, ahead: nn.RNNBase, behind: nn.RNNBase) -> tuple[Tensor, Tensor, Tensor]:
+    """The tokens' shares of both directions' gates, then the weights and biases that give the states' shares."""
+    w_in, w_state, b_in, b_state = (
+        torch.stack(pair) for pair in zip(ahead.parameters(), behind.parameters(), strict=True)
+    )
+    return kernels.linear(packed, w_in.flatten(0, 1), b_in.flatten()), w_state, b_state
+
+
 def _scan_gru(layout: Layout, packed: Tensor, ahead: nn.RNNBase, behind: nn.RNNBase) -> Tensor:
     """[tokens, 2 * size]: each token's state in the two directions."""
     order = np.lexsort((-layout.lengths[layout.text_of], layout.positions))
     picks = np.stack([2 * order, 2 * layout.mirrored[order] + 1], 1).ravel()
-    w_in, w_state, b_in, b_state = (
-        torch.stack(pair) for pair in zip(ahead.parameters(), behind.parameters(), strict=True)
-    )
-    inputs = kernels.linear(packed, w_in.flatten(0, 1), b_in.flatten()).view(len(picks), -1)
+    inputs, w_state, b_state = _project(packed, ahead, behind)
     there, back = torch.from_numpy(picks), torch.from_numpy(np.argsort(picks))
-    in_time = _Permute.apply(inputs, there, back).view(len(order), 2, -1)
+    in_time = _Permute.apply(inputs.view(len(picks), -1), there, back).view(len(order), 2, -1)
     states = _Scan.apply(in_time, w_state, b_state, np.bincount(layout.positions))
     return _Permute.apply(states.flatten(0, 1), back, there).view(len(order), -1)

@@ -17,7 +17,9 @@ from msdf.errors import UserError
 from msdf.runtime.ray_private import kuberay_config
 
 HEAD = "node:__internal_head__"  # the resource that only a head node has
-_CPUS_FOR_A_GPU = 4
+_CPUS_FOR_A_GPU, _CPUS_FOR_A_SHARE = 4, 2
+# Ray names a node's cards, but not their memory. In GB, of each name's smallest variant.
+_CARDS = {"T4": 15, "V100": 16, "L4": 22, "A10": 22, "A10G": 22, "A100": 40, "L40S": 44, "H100": 80, "H200": 140}
 _NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -30,6 +32,7 @@ class Nodes:
     memory: float  # bytes; infinite where unknown
     count: int
     is_head: bool = False
+    card_memory: float = 0  # bytes on each GPU; 0 where unknown
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,26 @@ def training_nodes(cluster: list[Nodes]) -> list[Nodes]:
     return [nodes for nodes in cluster if not nodes.is_head and nodes.count] or cluster
 
 
-def size_group(config: ResourcesConfig, largest: list[Nodes], useful: int, worker_memory: float = 0) -> GroupSize:
-    """The size for a cluster at its largest. On CPUs, at most `useful` trials share all the cores."""
-    cluster, workers = training_nodes(largest), config.workers_per_trial
-    gpus = float(any(nodes.gpus for nodes in cluster)) if config.gpus_per_worker == "auto" else config.gpus_per_worker
+def _gpu_share(config: ResourcesConfig, cluster: list[Nodes], asked: int, worker_memory: float, most: int) -> float:
+    """Trials share a GPU only if they fit its memory and its node's, and are enough to fill every GPU so."""
+    if not (with_gpus := [nodes for nodes in cluster if nodes.gpus and nodes.count]):
+        return 0
+    cpus = _CPUS_FOR_A_SHARE if config.cpus_per_worker == "auto" else config.cpus_per_worker
+    limits = [most if config.workers_per_trial == 1 else 1, asked / sum(n.gpus * n.count for n in with_gpus)]
+    for nodes in with_gpus:
+        memory = min(nodes.card_memory, nodes.memory / nodes.gpus)
+        limits += [nodes.cpus / nodes.gpus / cpus, memory / max(worker_memory, 1)]
+    return 1 / max(int(min(limits)), 1)
+
+
+def size_group(
+    config: ResourcesConfig, largest: list[Nodes], useful: int, worker_memory: float = 0, trials_a_gpu: int = 1
+) -> GroupSize:
+    """The size for a cluster at its largest. At most `useful` trials share the cores, or the GPUs."""
+    cluster, workers, gpus = training_nodes(largest), config.workers_per_trial, config.gpus_per_worker
+    asked = useful if config.concurrent_trials == "auto" else config.concurrent_trials
+    if gpus == "auto":
+        gpus = _gpu_share(config, cluster, asked, worker_memory, trials_a_gpu)
     if 0 < gpus < 1 and workers > 1:
         raise UserError(
             "A trial's workers cannot share a GPU: with resources.workers_per_trial above 1, use whole GPUs."
@@ -82,7 +101,6 @@ def size_group(config: ResourcesConfig, largest: list[Nodes], useful: int, worke
         shares = [nodes.cpus * gpus // nodes.gpus for nodes in cluster if nodes.gpus]
         cpus = max(int(min([*shares, _CPUS_FOR_A_GPU])), 1)
     else:
-        asked = useful if config.concurrent_trials == "auto" else config.concurrent_trials
         groups = max(min(asked, GroupSize(workers, 1, 0, memory).count_on(cluster)), 1)
         sizes = range(int(max(nodes.cpus for nodes in cluster)), 0, -1)
         cpus = next((size for size in sizes if GroupSize(workers, size, 0, memory).count_on(cluster) >= groups), 1)
@@ -96,8 +114,8 @@ def size_group(config: ResourcesConfig, largest: list[Nodes], useful: int, worke
 def this_machine() -> list[Nodes]:
     import torch
 
-    memory = psutil.virtual_memory().available
-    return [Nodes(joblib.cpu_count(), torch.cuda.device_count(), memory, 1, True)]
+    cards = [torch.cuda.get_device_properties(card).total_memory for card in range(torch.cuda.device_count())]
+    return [Nodes(joblib.cpu_count(), len(cards), psutil.virtual_memory().available, 1, True, min(cards, default=0))]
 
 
 def use_the_nodes_cpus() -> None:
@@ -112,7 +130,8 @@ def use_the_nodes_cpus() -> None:
 
 def _nodes(resources: dict[str, float], count: int = 1) -> Nodes:
     has = {"CPU": 0, "GPU": 0, "memory": math.inf} | resources
-    return Nodes(has["CPU"], has["GPU"], has["memory"], count, HEAD in has)
+    card = next((size for name, size in _CARDS.items() if f"accelerator_type:{name}" in has), 0)
+    return Nodes(has["CPU"], has["GPU"], has["memory"], count, HEAD in has, 1e9 * card)
 
 
 @dataclass(frozen=True)

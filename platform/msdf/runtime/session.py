@@ -109,6 +109,7 @@ def _head(scratch: str, group: int) -> Iterator[tuple[psutil.Process, str]]:
     Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")  # in its home, or it probes cloud metadata services
     cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     defaults = {"HF_HOME": str(cache / "huggingface"), "PYTHONUSERBASE": str(Path.home() / ".local")}
+    defaults["TRITON_HOME"] = str(Path.home())  # or each study would compile the GPU's kernels again
     defaults["RAY_worker_niceness"] = "0"  # Ray's 15 starves the workers
     command = [sys.executable, "-P", "-c", _HEAD, scratch, str(joblib.cpu_count())]
     environment = defaults | dict(os.environ) | _HEAD_SETTINGS | {"HOME": scratch}

@@ -1,6 +1,7 @@
 """Runs a study's trials with Ray Tune: its searcher, its default scheduler, and the callback that keeps the record."""
 
 import contextlib
+import logging
 import os
 import pickle
 import tempfile
@@ -8,7 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,15 @@ from ray.tune.search import Searcher
 
 from msdf.config.schema import USUAL_TRIALS
 from msdf.environment import variables
-from msdf.errors import TrialFailed, UserError, WorkerLost, first_line
+from msdf.errors import Crowded, TrialFailed, UserError, WorkerLost, first_line
 from msdf.runtime import pool, ray_private
-from msdf.runtime.nodes import Cluster, GroupSize, Nodes, size_group, this_machine
+from msdf.runtime.nodes import Cluster, GroupSize, Nodes, size_group, this_machine, training_nodes
 from msdf.runtime.session import connected, is_embedded
 from msdf.runtime.trainable import Trainable, call
 from msdf.search.controller import Controller
 from msdf.search.plan import Plan
+
+log = logging.getLogger(__name__)
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -78,7 +81,7 @@ def check(plan: Plan, options: TuneOptions) -> None:
 
 
 def _size(plan: Plan, cluster: list[Nodes]) -> GroupSize:
-    return size_group(plan.job.resources, cluster, plan.searcher.useful_groups(), plan.worker_memory)
+    return size_group(plan.job.resources, cluster, plan.searcher.useful_groups(), plan.worker_memory, plan.trials_a_gpu)
 
 
 @contextlib.contextmanager
@@ -210,7 +213,17 @@ class Tuning:
         """A trial is sampled only when a group can take it, so that the sampler has seen all that it can."""
         paused = sum(trial.status == Trial.PAUSED for trial in self.trials.values())
         ahead = ray_private.trials_ahead(self.options.scheduler) if self.callers_scheduler else 0
-        return len(self.controller.live) - paused < max(len(self.groups), 1) + ahead
+        return len(self.controller.live) - paused < max(min(len(self.groups), self.most), 1) + ahead
+
+    def thin_out(self) -> bool:
+        """From now on runs one group fewer, unless that would leave a GPU without one."""
+        cluster = training_nodes(self.config.cluster.present())
+        groups = min(self.most, self.controller.wanted, self.size.count_on(cluster))
+        if groups <= replace(self.size, gpus=1).count_on(cluster):
+            return False
+        self.most = groups - 1
+        log.warning("A shared GPU ran out of memory. At most %d at once from here on.", self.most)
+        return True
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -338,4 +351,7 @@ class _Recorder(tune.Callback):
         cause = error
         while inner := getattr(cause, "cause", None):
             cause = inner
-        self.tuning.controller.retry(number, first_line(cause))
+        if isinstance(cause, Crowded) and self.tuning.thin_out():
+            self.tuning.controller.requeue(number)
+        else:
+            self.tuning.controller.retry(number, first_line(cause))

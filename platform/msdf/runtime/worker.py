@@ -16,10 +16,11 @@ import torch
 from msdf.config import plugins
 from msdf.config.schema import make_job
 from msdf.config.secrets import redact
-from msdf.errors import TrialFailed, UserError, WorkerLost, first_line
+from msdf.errors import Crowded, TrialFailed, UserError, WorkerLost, first_line
 from msdf.training.allocator import keep_freed_memory
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
+from msdf.training.learner import is_out_of_memory
 from msdf.training.trial import Diverged, TrialRun
 
 if TYPE_CHECKING:
@@ -111,7 +112,7 @@ def serve(pool: Any, group: int, config: dict[str, Any], rank: int, size: int) -
         torch.distributed.init_process_group(backend, f"{config['rendezvous']}-{group}", world_size=size, rank=rank)
     for arch, source in config["head_sources"].items():
         plugins.carry(arch, source)
-    last_beat = 0.0
+    last_beat, shares_gpu = 0.0, 0 < config["gpus"] < 1
 
     def heartbeat(share_done: float) -> None:
         nonlocal last_beat
@@ -137,11 +138,12 @@ def serve(pool: Any, group: int, config: dict[str, Any], rank: int, size: int) -
             frames = "".join(traceback.format_tb(error.__traceback__)[-6:])
             lost = isinstance(error, torch.distributed.DistError) or "gloo" in str(error).lower()
             cause = redact(f"{type(error).__name__}: {error}\n\n{frames}".strip())
-            reply = WorkerLost(cause) if lost and size > 1 else TrialFailed(cause)
-            if size > 1 or context.device.type != "cpu":  # the workers are out of step, or the GPU may be unusable
+            crowded = shares_gpu and is_out_of_memory(error)
+            reply = (Crowded if crowded else WorkerLost if lost and size > 1 else TrialFailed)(cause)
+            if size > 1 or config["gpus"]:  # the workers are out of step, or the GPU may be unusable
                 ray.get(pool.end_group.remote(group, reply))
                 return
-        if 0 < config["gpus"] < 1 and method == "start":
+        if shares_gpu and method == "start":
             torch.cuda.empty_cache()  # the last trial's, or the others on this GPU would go short
 
 

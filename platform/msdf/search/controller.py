@@ -131,8 +131,11 @@ class Controller:
         if self._losses[since] > self.job.recovery.retries:
             self.fail(number, f"Its worker was lost {self._losses[since]} times, last with: {cause}")
         else:
-            self.live.remove(number)
-            self.waiting.append(number)
+            self.requeue(number)
+
+    def requeue(self, number: int) -> None:
+        self.live.remove(number)
+        self.waiting.append(number)
 
     def recall(self) -> None:
         """Ray has died, with every trial that it had."""

@@ -24,7 +24,8 @@ from msdf.config import plugins
 from msdf.config.schema import DataConfig, ModelConfig
 from msdf.data.table import ReadOptions, clean_text, string_array
 from msdf.errors import UserError
-from msdf.models.classifier import Classifier, predict_rows
+from msdf.models.classifier import Classifier, map_rows
+from msdf.models.precision import compute_type, computing_in
 from msdf.models.pretrained import EncoderSpec
 from msdf.models.token_arrays import tokenize
 from msdf.serving import saved
@@ -69,12 +70,15 @@ class Predictor:
             self.task = load_task(card.labels, card.task)
             choice = _choice(folder, card, trust_code)
             encoder_spec = EncoderSpec(card.encoder_config, card.vocabulary_size, revision=card.encoder_revision)
-            self.model = Classifier(encoder_spec, choice, self.task.outputs, packed=device.type == "cpu")
+            self.model = Classifier(encoder_spec, choice, self.task.outputs, packed=True, device=device)
+            # A CPU is quickest in float32. A GPU computes as in training, but may lack that card's bf16.
+            precision = card.job["train"].get("precision", "auto").replace("bf16", "auto")
+            self._dtype = compute_type("float32" if device.type == "cpu" else precision, device)
         with saved.reading(folder, saved.TOKENIZER) as file:
             self.tokenizer = Tokenizer.from_file(str(file))
         with saved.reading(folder, saved.WEIGHTS) as file:
             self.model.load_state_dict(load_file(file))
-        self.model.to(device).eval()
+        self.model.eval()
         self._turn = threading.Lock()  # a pass sets hooks on the model and options on the tokenizer
         self.labels = self.task.typed_labels
 
@@ -84,12 +88,12 @@ class Predictor:
             raise UserError('Give a list or a column of texts, such as ["one text"] or table["text"].')
         remaining = map(_text, texts)
         while window := list(islice(remaining, WINDOW)):
-            with self._turn:
+            model = self.model
+            with self._turn, computing_in(self._dtype, model.device):
                 tokens = tokenize(self.tokenizer, string_array(window, "A text"), self.max_length)
-                predictions, _ = predict_rows(
-                    self.model, self.task, tokens, self.max_length, after_batch=self.after_batch
-                )
-            yield window, predictions
+                logits = map_rows(model, model, model.classes, tokens, self.max_length, after_batch=self.after_batch)
+                model.head.signals()  # which a head gathers until it is asked
+            yield window, self.task.predictions(logits.cpu()).numpy()
 
     def predict_proba(self, texts: Iterable[str]) -> np.ndarray:
         """[texts, outputs], in the order of `labels`. For classification these are class probabilities."""

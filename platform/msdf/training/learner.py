@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import numpy as np
@@ -14,10 +13,11 @@ from msdf.config.schema import Job, TrainConfig
 from msdf.models.classifier import Classifier, map_rows
 from msdf.models.graphs import release_memory
 from msdf.models.packing import upload
+from msdf.models.precision import compute_type, computing_in
 from msdf.models.probe import LinearProbe
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
-from msdf.training.optimizer import clip_next_step, make_optimizer, rate_factor
+from msdf.training.optimizer import make_optimizer, rate_factor, take_step
 from msdf.training.sampling import drop_tokens
 from msdf.training.warm_start import fit_probe, probe_rows
 
@@ -25,7 +25,7 @@ T = TypeVar("T")
 _KEPT_PROBES = 8
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     signs = ("can't allocate memory", "out of memory", "ALLOC_FAILED")  # the CPU's, CUDA's and its libraries'
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
 
@@ -46,14 +46,12 @@ class Learner:
         self.micro_batch_size = min(config.micro_batch_size or config.batch_size, config.batch_size)
         self.batch_tokens = config.micro_batch_size and config.micro_batch_size * self.max_length
 
-        native_bf16 = context.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.bf16 = config.precision == "bf16" or (config.precision == "auto" and native_bf16)
-        # On a GPU in float32 there are no graphs, and packing has not been timed.
-        packed = (
-            (context.device.type == "cpu" or (self.bf16 and native_bf16)) if config.packed is None else config.packed
-        )
-        self.model = Classifier(inputs.encoder_spec, job.model, task.outputs, packed, config.seed).to(context.device)
-        self.optimizer = make_optimizer(self.model, config)
+        self.dtype, packed = compute_type(config.precision, context.device), config.packed is not False
+        self.model = Classifier(inputs.encoder_spec, job.model, task.outputs, packed, config.seed, context.device)
+        scales_loss = self.dtype == torch.float16
+        # From torch's own first scale, a short trial would lose several steps to overflow.
+        self.scaler = torch.amp.GradScaler(context.device.type, 2.0**12, growth_interval=500, enabled=scales_loss)
+        self.optimizer = make_optimizer(self.model, config, scales_loss)
         self.parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         self.row_losses = task.loss(targets[self.rows], config, context.device)
         if packed and context.device.type == "cuda":
@@ -62,12 +60,10 @@ class Learner:
     def update(self, batch: np.ndarray, step: int) -> Tensor:
         """One optimizer step on the whole group's batch. Returns its mean loss, still on the device."""
         loss = self.gradients(batch, step)
-        if self.config.clip:
-            clip_next_step(self.optimizer, self.parameters, self.config.clip)
         factor = rate_factor(step, self.steps, self.config)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * factor
-        self.optimizer.step()
+        take_step(self.optimizer, self.scaler, self.config.clip)
         return loss
 
     def gradients(self, batch: np.ndarray, step: int) -> Tensor:
@@ -107,7 +103,7 @@ class Learner:
     def _fitted_probe(self, rows: np.ndarray, config: TrainConfig) -> tuple[LinearProbe, Tensor]:
         """With the validation split's vectors. The key holds all that they depend on, so a trial can be rerun alone."""
         task, labels, rows = self.inputs.task, self.inputs.labels, probe_rows(rows, self.model.classes)
-        encoding = (self.model.encoder.layers, self.max_length, self.bf16, self.model.packed, self.batch_tokens)
+        encoding = (self.model.encoder.layers, self.max_length, self.dtype, self.model.packed, self.batch_tokens)
         key = (*encoding, config.remedy, config.focal_gamma, rows.tobytes())
         if not all(self.context.gather(key in self.inputs.probes)):
             train = self._means("train", rows), torch.tensor(labels["train"][rows])
@@ -126,7 +122,7 @@ class Learner:
         """On the CPU, from every worker's share of the rows."""
         tokens = self.inputs.tokens[split]
         mine = self.context.share(np.arange(len(tokens)) if rows is None else rows)
-        with self._precision():
+        with computing_in(self.dtype, self.context.device):
             part = self._within_memory(
                 lambda: map_rows(
                     self.model, compute, width, tokens, self.max_length, mine, self.batch_tokens, self.heartbeat
@@ -140,14 +136,16 @@ class Learner:
         self.optimizer.zero_grad()
         self._seed_dropout(step)
         total = torch.zeros((), device=self.context.device)
+        if not len(rows):
+            self.scaler.scale(total)  # a scaler cannot step before its first call, and this worker steps too
         for start in range(0, len(rows), self.micro_batch_size):
             part = rows[start : start + self.micro_batch_size]
             texts = drop_tokens(*self.inputs.tokens["train"].take(part, self.max_length), part, self.config, step)
-            with self._precision():
+            with computing_in(self.dtype, self.context.device):
                 logits = self.model(*texts)
             labels = upload(self.inputs.labels["train"][part], self.context.device)
             loss = self.row_losses(logits, labels).sum() / batch_size
-            loss.backward()
+            self.scaler.scale(loss).backward()
             total += loss.detach()
             self.heartbeat()
         return total
@@ -159,16 +157,13 @@ class Learner:
         if self.context.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _precision(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.context.device.type, torch.bfloat16, enabled=self.bf16)
-
     def _within_memory(self, work: Callable[[], T]) -> T:
         """Halve the micro-batch until the work fits. The global batch stays as it is."""
         while True:
             try:
                 return work()
             except (RuntimeError, MemoryError) as error:
-                if not _is_out_of_memory(error) or self.batch_tokens == 1:
+                if not is_out_of_memory(error) or self.batch_tokens == 1:
                     raise
             # Outside the handler, where the traceback no longer holds the activations.
             halved = self.micro_batch_size // 2

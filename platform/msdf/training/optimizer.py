@@ -1,14 +1,15 @@
-"""AdamW's parameter groups and the learning-rate schedule."""
+"""AdamW's parameter groups, its step, and the learning-rate schedule."""
 
 import math
 
 import torch
 
 from msdf.config.schema import TrainConfig
+from msdf.models import fused
 from msdf.models.classifier import Classifier
 
 
-def make_optimizer(model: Classifier, config: TrainConfig) -> torch.optim.AdamW:
+def make_optimizer(model: Classifier, config: TrainConfig, scales_loss: bool) -> torch.optim.AdamW:
     """Also freezes the lower layers. Each group's `peak_lr` is its rate at the top of the schedule."""
     assert config.lr and config.head_lr
     groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
@@ -24,18 +25,34 @@ def make_optimizer(model: Classifier, config: TrainConfig) -> torch.optim.AdamW:
         decays = parameter.dim() > 1 and name != f"encoder.{model.encoder.embedding_key}"
         if parameter.requires_grad:
             groups.setdefault((rate, config.weight_decay if decays else 0.0), []).append(parameter)
-    return torch.optim.AdamW(
-        [{"params": group, "peak_lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()],
-        fused=model.device.type == "cpu" or model.packed or None,
-    )
+    settings = [{"params": group, "peak_lr": rate, "weight_decay": decay} for (rate, decay), group in groups.items()]
+    plain = all(each.dtype == torch.float32 for each in model.parameters())
+    if model.packed and plain and not scales_loss and fused.runs_on(model.device):
+        from msdf.training.fused_adamw import FusedAdamW
+
+        return FusedAdamW(settings)
+    return torch.optim.AdamW(settings, fused=True)
+
+
+def take_step(optimizer: torch.optim.AdamW, scaler: torch.amp.GradScaler, clip: float | None) -> None:
+    """With loss scaling, a step whose gradients overflow is skipped."""
+    if hasattr(optimizer, "clip_and_step"):
+        optimizer.clip_and_step(clip)
+        return
+    parameters = [each for group in optimizer.param_groups for each in group["params"]]
+    if clip and scaler.is_enabled():
+        scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(parameters, clip, foreach=True)
+    elif clip:
+        clip_next_step(optimizer, parameters, clip)
+    scaler.step(optimizer)
+    scaler.update()
 
 
 def clip_next_step(optimizer: torch.optim.AdamW, parameters: list[torch.Tensor], limit: float) -> None:
+    """torch's fused AdamW divides by `grad_scale` as it reads the gradients, which spares a pass over them."""
     norm = torch.nn.utils.get_total_norm([each.grad for each in parameters if each.grad is not None], foreach=True)
-    if optimizer.defaults["fused"]:  # divides by this as it reads the gradients, which spares a pass over them
-        optimizer.grad_scale = ((norm + 1e-6) / limit).clamp(min=1)  # type: ignore[attr-defined]
-    else:
-        torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm, foreach=True)
+    optimizer.grad_scale = ((norm + 1e-6) / limit).clamp(min=1)  # type: ignore[attr-defined]
 
 
 def rate_factor(step: int, steps: int, config: TrainConfig) -> float:

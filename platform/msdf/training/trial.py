@@ -88,13 +88,15 @@ class TrialRun:
         return self.inputs.task.score(labels[rows], predicted)
 
     def state_dict(self) -> dict[str, Any]:
-        model, optimizer = self.learner.model.state_dict(), self.learner.optimizer.state_dict()
-        return {"progress": dict(vars(self._progress)), "model": model, "optimizer": optimizer}
+        parts = {name: getattr(self.learner, name).state_dict() for name in ("model", "optimizer", "scaler")}
+        return parts | {"progress": dict(vars(self._progress))}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.learner.model.load_state_dict(state["model"])
         optimizer = self.learner.optimizer  # keeps its own options: the state's may name another device's kernels
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state["optimizer"]["state"]})
+        if state.get("scaler"):  # only from a run in fp16
+            self.learner.scaler.load_state_dict(state["scaler"])
         self._progress, self._evaluated = _Progress(**state["progress"]), {}
 
     def best(self) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """MSDF (Zhou et al.): a gated branch on the first token and a recurrent branch on the rest, fused."""
 
 import math
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from msdf.models.attention import SelfAttention
+from msdf.models.graphs import Graphed
 from msdf.models.heads.base import Head, classify
 from msdf.models.heads.options import MsdfOptions
 from msdf.models.packing import Tokens
@@ -15,6 +17,8 @@ from msdf.models.recurrent import Bidirectional
 
 class Afm(nn.Module):
     """The channel gate of equations 1 to 6. It starts as the identity."""
+
+    graphed = False  # its seventy small kernels take the host far longer than the GPU
 
     def __init__(self, width: int, norm: str) -> None:
         super().__init__()
@@ -27,7 +31,16 @@ class Afm(nn.Module):
         self.act = nn.Sequential(nn.Linear(width, narrow, bias=False), nn.GELU(), nn.Linear(narrow, width, bias=False))
         self.shifts: list[Tensor] = []
 
+    @cached_property
+    def _graphed(self) -> Graphed:
+        return Graphed(self, self.norm)
+
     def forward(self, features: Tensor) -> Tensor:
+        if self.graphed and self.training and features.is_cuda:
+            return self._graphed(Afm._gate, True, features)
+        return self._gate(features)
+
+    def _gate(self, features: Tensor) -> Tensor:
         epsilon = self.log_epsilon.exp()
         if self.norm == "l2":
             energy = self.alpha * (features.square() + epsilon).sqrt()
