@@ -37,6 +37,7 @@ AS_ON_OTHER_DEVICES = SimpleNamespace(is_plain_cpu=lambda values: False)
 CASES = {
     "msdf": ("msdf", []),
     "oneDNN products": ("msdf", [(kernels, "_ONEDNN", False), *NO_FILLER]),
+    "bf16 products": ("msdf", [(kernels, "_HAS_BF16", False)]),
     "filler rows": ("msdf", NO_FILLER),
     "transposes": ("msdf", [(kernels, "_transposed", lambda matrix: matrix.t().contiguous())]),
     "dropout masks": ("msdf", [(kernels, "dropout", torch.nn.functional.dropout)]),

@@ -75,6 +75,20 @@ def test_linear(monkeypatch, shape, with_bias):
     assert_same(kernels.linear(values, layer.weight, layer.bias), inputs, layer(values), inputs)
 
 
+@pytest.mark.skipif(not kernels._HAS_BF16, reason="needs a CPU with bf16")
+def test_large_products_are_rounded_to_bf16_in_training_only():
+    plain, values = nn.Linear(400, 300), torch.randn(101, 400, requires_grad=True)
+    kernels.use_fast_kernels(layer := copy.deepcopy(plain))
+    kernels.train_in_bf16(layer)
+    direction = torch.randn(101, 300)
+    ours, theirs = (
+        [result := side(values), *torch.autograd.grad(result, [values, side.weight], direction)]
+        for side in (layer, plain)
+    )
+    assert all(1e-4 < (a - b).norm() / b.norm() < 5e-3 for a, b in zip(ours, theirs, strict=True))
+    torch.testing.assert_close(layer.eval()(values), theirs[0])
+
+
 @pytest.mark.parametrize("rate", [0.001, 0.1, 0.5, 0.9])
 def test_dropout_drops_its_rate_and_keeps_the_mean(rate):
     torch.manual_seed(0)

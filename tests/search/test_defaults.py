@@ -6,6 +6,8 @@ from sklearn.metrics import log_loss
 
 import msdf
 from msdf.config.documents import PLANS, shipped_names
+from msdf.runtime.nodes import Nodes
+from msdf.runtime.sizing import size_for
 from msdf.search.controller import Controller
 from msdf.search.folder import StudyFolder
 from msdf.search.storage import Storage
@@ -94,6 +96,11 @@ def test_no_work_goes_on_that_would_overrun_the_minutes(quick, tmp_path):
     after(0).next_trial()
     assert not after(9999).is_late({"seconds_left": 50})  # there is no model yet
     storage.finish(0, "complete", validation={"macro_f1": 0.5}, seconds=100, inference_ms=1000)
-    # Ending takes 10 s, and 30 more for the test rows.
-    assert after(455).has_next() and not after(465).has_next()
-    assert not after(500).is_late({"seconds_left": 55}) and after(500).is_late({"seconds_left": 65})
+    # Ending takes 10 s, and 30 more each for the test rows and for the average's validation rows.
+    assert after(425).has_next() and not after(435).has_next()
+    assert not after(500).is_late({"seconds_left": 25}) and after(500).is_late({"seconds_left": 35})
+
+
+def test_short_minutes_go_to_fewer_trials_with_more_cores(quick):
+    plans = [plan_of("tune", *quick, f"search.minutes={minutes}") for minutes in ("null", 10, 1e-6)]
+    assert [size_for(plan, [Nodes(10, 0, 1e12, 1, True)]).cpus for plan in plans] == [2, 2, 10]

@@ -42,6 +42,11 @@ def test_it_learns_pairs_of_words_and_of_characters(cues, filler, space):
     assert scores == score_baseline(data)
 
 
+def test_on_small_data_it_knows_a_word_by_its_stem():
+    train = split(["refunded", "refunding", "delivered", "delivering"], [0, 0, 1, 1])
+    assert score_baseline(corpus(train, split(["delivers", "refunds"], [1, 0])))["validation"]["accuracy"] == 1
+
+
 @pytest.mark.parametrize(
     "train", [(["a", "b"], [0, 2]), (["a", "b"], [2, 2]), (["", " "], [0, 1]), (["a"], [0])], ids=str
 )

@@ -65,6 +65,19 @@ def test_it_learns_and_keeps_its_best_evaluation_not_its_last(prepared):
     assert inputs.task.score(inputs.labels["validation"], fresh.predict("validation")[0]) == result["validation"]
 
 
+@pytest.mark.parametrize(
+    ("wrong_rows", "margin", "kept_epoch"),
+    [([3, 7, 6], None, 3), ([3, 7, 11], None, 2), ([3, 9, 9], None, 1), ([3, 3, 4], 0, 1), ([9, 3, 4], 0, 2)],
+)
+def test_an_earlier_epoch_is_kept_only_if_it_leads_by_the_margin(prepared, wrong_rows, margin, kept_epoch):
+    job, inputs = prepared({"train.epochs": 3, "train.epoch_margin": margin, "search.metric": "accuracy"})
+    run, labels, classes = TrialRun(job, inputs, CPU), inputs.labels["validation"], inputs.task.outputs
+    answers = ((labels + (np.arange(len(labels)) < wrong)) % classes for wrong in wrong_rows)
+    run.learner.calibrate = lambda: (np.eye(classes)[next(answers)], {})
+    run.run_until(run.steps)
+    assert run.best()["best_epoch"] == kept_epoch
+
+
 def test_evaluations_are_spread_evenly(prepared):
     _, curve = finished(*prepared({"train.evals_per_epoch": 3, "train.batch_size": 20}))
     assert [point["epoch"] for point in curve] == pytest.approx([n / 3 for n in range(1, 7)], abs=0.09)

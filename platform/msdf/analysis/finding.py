@@ -48,7 +48,7 @@ def outcome_of(view: StudyView) -> Outcome | None:
     trial = view.winner or next(iter(ranked(search_trials(view), metric)), None)
     if trial is None or trial.validation is None:
         return None
-    scores = {"validation": trial.validation}
+    scores = {"validation": view.average["validation"] if view.average else trial.validation}
     predictions = view.predictions(trial, "test") if view.winner and "test" in view.rows else None
     if predictions is None:
         return Outcome(trial, scores, None)
@@ -85,6 +85,8 @@ def _of_search(view: StudyView) -> str | None:
     value = outcome.scores[outcome.split][metric]
     tried = sum(trial.state != "running" for trial in search_trials(view))
     subject = "the model" if tried <= 1 else f"the best of {tried:,} trials"
+    if view.average:
+        subject = f"the average of the best {len(view.average['trials'])} of {tried:,} trials"
     sentence = f"{subject} scores {scored(metric, value)} on {outcome.split}"
     if outcome.interval:
         sentence += f" (95% interval {span(metric, outcome.interval)})"

@@ -92,6 +92,8 @@ def search_score_table(view: StudyView, outcome: Outcome | None) -> Table:
     metrics, rows = list(dict.fromkeys([view.job.search.metric, *view.task.headline_metrics])), []
     for split in reversed(outcome.scores) if outcome else ["validation"]:
         title = f"Trial {outcome.trial.number}" if outcome and view.kind == "tune" else "The model"
+        if view.average:
+            title = f"The average of trials {', '.join(map(str, view.average['trials']))}"
         for name, scores in (({title: outcome.scores[split]} if outcome else {}) | view.baselines(split)).items():
             rows.append(
                 [

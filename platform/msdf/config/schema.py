@@ -122,6 +122,7 @@ class TrainConfig(Section):
     warmup: float = Field(0.06, ge=0, lt=1)
     clip: PositiveFloat | None = 1.0
     evals_per_epoch: PositiveInt = 1
+    epoch_margin: NonNegativeInt | None = None
     patience: PositiveInt | None = None
     frozen_layers: NonNegativeInt = 0
     layer_decay: float = Field(1.0, gt=0, le=1)
@@ -140,6 +141,7 @@ class SearchConfig(Section):
     minutes: PositiveFloat | None = None
     metric: str = "macro_f1"  # Job puts in the task's own default
     prune: bool = True
+    average: NonNegativeInt = 4
     confirm_top: NonNegativeInt = 0
     confirm_seeds: PositiveInt = 3
 

@@ -1,4 +1,4 @@
-"""Faster CPU forms of a few torch operations. They compute the same thing, and leave other devices to torch."""
+"""Faster CPU forms of a few torch operations. They leave other devices to torch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,7 @@ from torch.nn import functional
 
 # torch's float32 products go to MKL, which keeps to AVX2 on AMD processors. oneDNN uses AVX-512 wherever it exists.
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_HAS_BF16 = _ONEDNN and torch.cpu._is_avx512_bf16_supported()
 _ONEDNN_MIN_PRODUCTS = 8_000_000  # below this, setting the kernel up costs more than it saves
 _ONEDNN_MIN_WEIGHTS = 100_000
 _MASK_LEVELS = 2**16
@@ -33,6 +34,26 @@ class _OnednnLinear(torch.autograd.Function):
         return (
             _times_transposed(grad, weight.t()) if wants_rows else None,
             weight_gradient(grad, rows) if wants_weight else None,
+            grad.sum(0) if wants_bias else None,
+        )
+
+
+class _Bf16Linear(torch.autograd.Function):
+    """Only the products are in bf16. Under autocast, the CPU's other bf16 kernels lose more than these gain."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        rows, weight = rows.bfloat16(), weight.bfloat16()
+        ctx.save_for_backward(rows, weight)
+        return _times_transposed(rows, weight, bias).float()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, weight), short = ctx.saved_tensors, grad.bfloat16().contiguous()
+        wants_rows, wants_weight, wants_bias = ctx.needs_input_grad
+        return (
+            (short @ weight).float() if wants_rows else None,
+            (short.t() @ rows).float() if wants_weight else None,
             grad.sum(0) if wants_bias else None,
         )
 
@@ -70,14 +91,15 @@ def is_plain_cpu(values: Tensor) -> bool:
     return values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
-def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None, may_round: bool = False) -> Tensor:
     if not _worth_onednn(values, len(weight)):
         return functional.linear(values, weight, bias)
     rows = values.reshape(-1, values.shape[-1]).contiguous()
+    product = _Bf16Linear if may_round and _HAS_BF16 and weight.numel() >= _ONEDNN_MIN_WEIGHTS else _OnednnLinear
     if spare := spare_rows(len(rows)):
-        result = _OnednnLinear.apply(functional.pad(rows, (0, 0, 0, spare)), weight, bias)[:-spare]
+        result = product.apply(functional.pad(rows, (0, 0, 0, spare)), weight, bias)[:-spare]
     else:
-        result = _OnednnLinear.apply(rows, weight, bias)
+        result = product.apply(rows, weight, bias)
     return result.view(*values.shape[:-1], -1)
 
 
@@ -98,8 +120,10 @@ def dropout(values: Tensor, rate: float) -> Tensor:
 
 
 class _Linear(nn.Linear):
+    trains_in_bf16 = False
+
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+        return linear(input, self.weight, self.bias, self.trains_in_bf16 and self.training)
 
 
 class _Dropout(nn.Dropout):
@@ -111,3 +135,10 @@ def use_fast_kernels(model: nn.Module) -> None:
     faster: dict[type, type] = {nn.Linear: _Linear, nn.Dropout: _Dropout}
     for module in model.modules():
         module.__class__ = faster.get(type(module), type(module))
+
+
+def train_in_bf16(model: nn.Module) -> None:
+    """Its large products, on a CPU that has bf16. Evaluation stays in float32, so scores are the saved model's."""
+    for module in model.modules():
+        if isinstance(module, _Linear):
+            module.trains_in_bf16 = True

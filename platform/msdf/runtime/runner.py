@@ -87,6 +87,7 @@ class _Run:
             kind=searcher.kind,
             status="running",
             winner=None,
+            average=None,
             job=nest(job.settings()),
             labels=corpus.labels,
             task=corpus.task.saved(),
@@ -170,14 +171,14 @@ class _Run:
 
     def _conclude(self, baseline: Future[None], stop: threading.Event) -> dict[str, Any]:
         plan, folder, trials = self.plan, self.folder, self.storage.trials
-        winner, test, files = plan.searcher.winner(trials), None, []
+        winner, average, test, files = plan.searcher.winner(trials), None, None, []
         status = "stopped" if self.controller.wanted else "finished" if winner else "failed"
         if winner and status == "finished":
-            save_winner(plan, folder, winner)
+            average = save_winner(plan, folder, winner, plan.searcher.to_average(trials), stop)
             test = predict_test(plan, folder, winner, stop)
         if status != "stopped":
             baseline.result()
-        folder.update_header(status=status, winner=winner and winner.number)
+        folder.update_header(status=status, winner=winner and winner.number, average=average)
         view = snapshot(folder, trials)
         summary = summarise(view, test)
         write_json(folder.summary, summary | {"mlflow": self.mirror.identifiers()})

@@ -24,8 +24,9 @@ from msdf.config.schema import USUAL_TRIALS
 from msdf.environment import variables
 from msdf.errors import Crowded, TrialFailed, UserError, WorkerLost, first_line
 from msdf.runtime import pool, ray_private
-from msdf.runtime.nodes import Cluster, GroupSize, Nodes, size_group, this_machine, training_nodes
+from msdf.runtime.nodes import Cluster, this_machine, training_nodes
 from msdf.runtime.session import connected, is_embedded
+from msdf.runtime.sizing import size_for
 from msdf.runtime.trainable import Trainable, call
 from msdf.search.controller import Controller
 from msdf.search.plan import Plan
@@ -59,7 +60,7 @@ class TuneOptions:
 def check(plan: Plan, options: TuneOptions) -> None:
     """Every mistake that can be told before Ray starts. A cluster's resources are checked on joining it."""
     if is_embedded(plan.job.resources.address):
-        _size(plan, this_machine())
+        size_for(plan, this_machine())
     if not (isinstance(options.callbacks, Sequence) and all(isinstance(c, tune.Callback) for c in options.callbacks)):
         raise UserError("callbacks must be a list of ray.tune.Callback objects.")
     if (scheduler := options.scheduler) is None:
@@ -80,10 +81,6 @@ def check(plan: Plan, options: TuneOptions) -> None:
         )
 
 
-def _size(plan: Plan, cluster: list[Nodes]) -> GroupSize:
-    return size_group(plan.job.resources, cluster, plan.searcher.useful_groups(), plan.worker_memory, plan.trials_a_gpu)
-
-
 @contextlib.contextmanager
 def starting(plan: Plan, controller: Controller, options: TuneOptions, stop: threading.Event) -> Iterator["Tuning"]:
     """Worker groups start in the background, so the caller can do other work before it calls `run`."""
@@ -94,7 +91,7 @@ def starting(plan: Plan, controller: Controller, options: TuneOptions, stop: thr
         connected(resources.address) as check_ray,
     ):
         cluster = Cluster.embedded(machine) if machine else Cluster.joined()
-        size = _size(plan, cluster.largest(cluster.present()))
+        size = size_for(plan, cluster.largest(cluster.present()))
         controller.resources = {"resources.workers_per_trial": size.workers, "resources.cpus_per_worker": size.cpus}
         worker = {
             "head_sources": plan.head_sources,

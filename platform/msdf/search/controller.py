@@ -187,8 +187,9 @@ class Controller:
             return False
         if needed is None:  # a rerun may be of the slowest
             needed = (max if self.searcher.only_reruns_left(self.storage.trials) else min)(t.seconds for t in complete)
-        test_rows = len(self.searcher.tokenized.corpus.test or ())
-        ending = _ENDING_S + test_rows * max(trial.inference_ms or 0 for trial in complete) / 1000
+        corpus = self.searcher.tokenized.corpus
+        rows = len(corpus.test or ()) + len(corpus.validation) * (self.job.search.average > 1)
+        ending = _ENDING_S + rows * max(trial.inference_ms or 0 for trial in complete) / 1000
         return self.seconds + needed + ending > 60 * minutes
 
     def _to_propose(self) -> int:

@@ -24,7 +24,6 @@ from msdf.search.tokenized import TokenizedData
 from msdf.search.view import refuse_namesakes
 
 _NOTED_CUT, _REFUSED_CUT = 0.05, 0.5  # shares of rows whose last text column is cut off whole
-_SMALL_ENCODER = 3e7
 MakeSearcher = Callable[[Request, TokenizedData], Searcher]
 
 
@@ -89,22 +88,6 @@ class Plan:
         if same_settings and same_commits and origin.spent_seeds in (None, spent):
             return self
         return _build(request, self.make_searcher)
-
-    @property
-    def worker_memory(self) -> float:
-        """Bytes that a worker needs, on a CPU or a GPU: its process, five copies of the weights, and activations."""
-        first = self.searcher.first
-        view, train = self.tokenized.of(first.model), first.train
-        config = view.encoder.config
-        tokens = (train.micro_batch_size or train.batch_size) * min(train.max_length or 0, view.length_covering(0.75))
-        weights = view.encoder.layer_parameters + len(view.tokens_in_use) * config.hidden_size
-        return 1.5e9 + 4 * (5 * weights + 24 * tokens * config.hidden_size * config.num_hidden_layers)
-
-    @property
-    def trials_a_gpu(self) -> int:
-        """How many are worth running on one GPU. A small model's steps wait for the host (docs/gpu.md)."""
-        first = self.searcher.first.model
-        return 4 if first.from_scratch or self.tokenized.of(first).encoder.layer_parameters < _SMALL_ENCODER else 2
 
     def outline(self) -> dict[str, Any]:
         """What `msdf check --json` prints."""

@@ -22,8 +22,11 @@ from msdf.search.dimensions import Dimension
 from msdf.search.space import Space, clamp, suggest
 from msdf.search.storage import Storage
 from msdf.search.tokenized import TokenizedData
-from msdf.search.trial_job import trial_job
+from msdf.search.trial_job import NOISE_ROWS, trial_job
 from msdf.search.view import Kind, Trial, Variant, best_of, in_plan, placeless, refuse_namesakes, run_key
+
+_CLOSE = 0.01  # to the winner's score
+_SAME_START = ("model.dropout", "model.num_heads", "model.fusion_init", "model.alpha")
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,10 @@ class Searcher(ABC):
         """The trials whose weights may yet be needed."""
         return {trial.number for trial in [self.winner(trials)] if trial}
 
+    def to_average(self, trials: list[Trial]) -> list[Trial]:
+        """The trials whose weights may be averaged with the winner's, that one first."""
+        return []
+
     def useful_groups(self) -> int:
         """How many trials are worth running at once when they share the same cores."""
         return self.budget
@@ -137,6 +144,12 @@ class Single(Searcher):
 
 def _searched(trials: list[Trial]) -> list[Trial]:
     return [trial for trial in trials if trial.confirms is None]
+
+
+def _start_of(trial: Trial) -> Settings:
+    """The settings that decide which weights a trial has, and their first values."""
+    settings = placeless(trial.settings)
+    return {key: value for key, value in settings.items() if key.startswith("model.") and key not in _SAME_START}
 
 
 class Search(Searcher):
@@ -197,7 +210,17 @@ class Search(Searcher):
     def worth_keeping(self, trials: list[Trial]) -> set[int]:
         origins = {trial.confirms for trial in trials}
         leaders = (self.best_of(trial for trial in trials if trial.confirms == origin) for origin in origins)
-        return {trial.number for trial in leaders if trial}
+        return {trial.number for trial in [*leaders, *self._leaders(trials)] if trial}
+
+    def to_average(self, trials: list[Trial]) -> list[Trial]:
+        """Leaders that began from the same weights, and that validation cannot tell from the winner."""
+        if not (leaders := self._leaders(trials)):
+            return []
+        least = leaders[0].merit(self.metric) - _CLOSE - NOISE_ROWS / len(self.tokenized.corpus.validation)
+        return [t for t in leaders if _start_of(t) == _start_of(leaders[0]) and t.merit(self.metric) >= least]
+
+    def _leaders(self, trials: list[Trial]) -> list[Trial]:
+        return [] if self.config.confirm_top else self._ranked(trials)[: self.config.average]
 
     def useful_groups(self) -> int:
         trials = USUAL_TRIALS if self.by_time else self.trials
@@ -251,9 +274,12 @@ class Search(Searcher):
     def _draw_on_grid(self, handle: optuna.Trial) -> Settings:
         return self.space.draw(lambda key, within: clamp(suggest(handle, key, within), within))
 
-    def _finalists(self, trials: list[Trial]) -> list[Trial]:
+    def _ranked(self, trials: list[Trial]) -> list[Trial]:
         complete = [trial for trial in _searched(trials) if trial.state == "complete"]
-        return sorted(complete, key=lambda trial: -trial.merit(self.metric))[: self.config.confirm_top]
+        return sorted(complete, key=lambda trial: -trial.merit(self.metric))
+
+    def _finalists(self, trials: list[Trial]) -> list[Trial]:
+        return self._ranked(trials)[: self.config.confirm_top]
 
     def _reruns_owed(self, trials: list[Trial]) -> list[tuple[Trial, int]]:
         reruns = (trial for trial in trials if trial.confirms is not None)

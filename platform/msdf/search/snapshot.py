@@ -65,4 +65,5 @@ def snapshot(folder: StudyFolder, trials: list[Trial], status: str | None = None
         frozen=read_json(folder.frozen) if folder.frozen.exists() else {},
         variants=list(variants.values()),
         swept=header["swept"],
+        average=header.get("average"),
     )

@@ -8,6 +8,7 @@ from msdf.errors import UserError
 from msdf.search.tokenized import EncoderView, TokenizedData
 
 _COVERED, LONGEST_BY_DEFAULT = 0.99, 256
+NOISE_ROWS = 5  # a lead of this many validation rows is more often luck than a better model (docs/models.md)
 _SMALL, _FEW = 500, 50  # training rows for each class
 _LONG = 32  # tokens of the median text
 _MANY_CLASSES, _MOST_EPOCHS = 8, 12
@@ -25,6 +26,7 @@ def trial_job(job: Job, tokenized: TokenizedData, is_variant: bool = False) -> J
         "model.temperature_scaling": True,
         "train.fusion_lr": job.train.head_lr or defaults["train.head_lr"],
         "train.max_length": min(view.length_covering(_COVERED), LONGEST_BY_DEFAULT),
+        "train.epoch_margin": 0 if job.train.patience else NOISE_ROWS,
         "train.seed": job.seed,
         **view.corpus.task.train_defaults(view.corpus.train.labels, job.train),
     }

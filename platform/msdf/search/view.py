@@ -82,6 +82,7 @@ class StudyView:
     variants: list[Variant] = field(default_factory=list)  # the first is the reference
     swept: list[str] = field(default_factory=list)  # the one or two keys of a sweep
     frozen: dict[str, Scores] = field(default_factory=dict)  # as `baseline`, of the frozen encoder
+    average: dict[str, Any] | None = None  # `trials` and `validation`, if the saved model is the mean of several
 
     def baselines(self, split: str) -> dict[str, Scores]:
         """Those that are known on this split, by name."""
@@ -96,7 +97,7 @@ class StudyView:
         """Stored predictions, a row for each of `rows[split]`.
 
         Every complete trial of an ablation has both splits. In a search only the winner is sure to have
-        validation, and it has test once the search has finished.
+        validation, and it has test once the search has finished: the saved model's, which may be an average.
         """
         path = prediction_path(self.out, trial.number, split)
         return np.load(path) if path.exists() else None

@@ -32,6 +32,7 @@ class Card:
     label_column: str
     label_names: dict[str, str]  # from the labels in the training file to `labels`
     task: dict[str, Any] = field(default_factory=dict)  # from Task.saved
+    average: dict[str, Any] = field(default_factory=dict)  # its `trials`, its `validation`, and whether it was `kept`
     checksums: dict[str, str] = field(default_factory=dict)  # SHA-256, by file
     format: int = FORMAT
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 MAX_ROWS = 50_000
 MAX_ROWS_TIMES_OUTPUTS = 10_000_000
 MAX_WEIGHTS = 5_000_000
+MAX_SPELT_CHARACTERS = 1_000_000  # of all texts: on more, parts of words cost seconds and gain little
 MAX_CHARACTERS = 2_000  # of each text: about the 512 tokens that an encoder reads
 
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Han are written without spaces, so each character is a token.
@@ -55,22 +56,33 @@ def _openings(texts: "pa.Array") -> list[str]:
 
 
 def _fit(task: Task, texts: list[str], targets: np.ndarray) -> Callable[[list[str]], np.ndarray]:
+    from scipy.sparse import hstack
+
+    kinds: list[dict[str, Any]] = [{"token_pattern": _TOKEN, "ngram_range": (1, 2)}]
+    if sum(map(len, texts)) <= MAX_SPELT_CHARACTERS:
+        kinds.append({"analyzer": "char_wb", "ngram_range": (2, 4)})
+    fitted = [_fit_features(kind, texts, MAX_WEIGHTS // task.outputs // len(kinds)) for kind in kinds]
+    with warnings.catch_warnings(action="ignore"):  # about stopping early or rare classes: nothing a user can act on
+        predict = task.fit_baseline(hstack([features for features, _ in fitted], "csr"), targets)
+    return lambda unseen: predict(hstack([transform(unseen) for _, transform in fitted], "csr"))
+
+
+def _fit_features(
+    kind: dict[str, Any], texts: list[str], limit: int
+) -> tuple["csr_matrix", Callable[[list[str]], "csr_matrix"]]:
+    """The texts' features of one kind, and the function that gives other texts'."""
     from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
     # Hashing spares building and sorting a vocabulary of pairs, most of which occur once.
-    hasher = HashingVectorizer(
-        token_pattern=_TOKEN, ngram_range=(1, 2), n_features=2**22, alternate_sign=False, norm=None, dtype=np.float32
-    )
+    hasher = HashingVectorizer(**kind, n_features=2**22, alternate_sign=False, norm=None, dtype=np.float32)
     counts = hasher.transform(texts)
-    kept = _commonest(np.bincount(counts.indices), len(texts), MAX_WEIGHTS // task.outputs)
+    kept = _commonest(np.bincount(counts.indices), len(texts), limit)
     tfidf = TfidfTransformer(sublinear_tf=True).fit(counts[:, kept]) if len(kept) else None
 
     def features(counts: "csr_matrix") -> "csr_matrix":
         return tfidf.transform(counts[:, kept]) if tfidf else counts[:, kept]
 
-    with warnings.catch_warnings(action="ignore"):  # about stopping early or rare classes: nothing a user can act on
-        predict = task.fit_baseline(features(counts), targets)
-    return lambda unseen: predict(features(hasher.transform(unseen)))
+    return features(counts), lambda unseen: features(hasher.transform(unseen))
 
 
 def _commonest(rows_with_feature: np.ndarray, rows: int, limit: int) -> np.ndarray:

@@ -95,6 +95,12 @@ class Screen:
             chosen = "" if summary["command"] == "train" else pairs(best["params"])
             rows += [("Best", f"trial {best['trial']}" + (chosen and f": {chosen}"))]
             rows += [("Validation", _scores(best["validation"], summary["metric"]))]
+            if average := best["average"]:
+                trials, scores = (
+                    ", ".join(map(str, average["trials"])),
+                    _scores(average["validation"], summary["metric"]),
+                )
+                rows += [("Averaged", f"the saved model is the mean of trials {trials}; on validation, {scores}")]
             if best["test"]:
                 low, high = best["test_interval"]
                 rows += [("Test", f"{_scores(best['test'], summary['metric'])} (95% interval {low:.4f} to {high:.4f})")]

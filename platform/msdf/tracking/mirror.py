@@ -158,8 +158,10 @@ class _Writer:
         self.runs: dict[int, _Run] = {}
         for number, run in _children(parent, found):
             if started.get(number) != run.info.start_time:  # the study was restored from a backup older than this run
-                if parent.data.tags.pop(model_tag(number), None):
-                    self.client.delete_tag(self.parent_id, model_tag(number))
+                for tag in [tag for tag in parent.data.tags if tag.startswith(model_tag(""))]:
+                    if str(number) in tag.removeprefix(model_tag("")).split("-"):
+                        self.client.delete_tag(self.parent_id, tag)
+                        del parent.data.tags[tag]
                 self.client.delete_run(run.info.run_id)
             elif number in self.runs:  # a request that arrived twice
                 self.client.delete_run(run.info.run_id)
@@ -229,6 +231,8 @@ class _Writer:
         status, best = summary["status"], summary.get("best")
         tags = {"msdf.state": status} | ({"mlflow.note.content": summary["finding"]} if "finding" in summary else {})
         tags |= {"msdf.best_trial": str(best["trial"])} if best else {}
+        averaged = "-".join(map(str, best["average"]["trials"])) if best and best["average"] else ""
+        tags |= {"msdf.averaged_trials": averaged} if best and self.plan.searcher.kind == "tune" else {}
         self._log(self.parent_id, _study_points(summary, time.time()), tags=tags)
         if files:
             with tempfile.TemporaryDirectory() as scratch:
@@ -238,7 +242,8 @@ class _Writer:
         uris = {}
         if best and status == "finished":
             trial, name = best["trial"], self.plan.job.tracking.register_as
-            uris = log_model(self.client, self.parent_id, trial, self.runs[trial].id, self.plan.out / "model", name)
+            source = averaged or str(trial), self.runs[trial].id, self.plan.out / "model"
+            uris = log_model(self.client, self.parent_id, *source, name)
         self.client.set_terminated(self.parent_id, _STATUS[status])
         return uris
 

@@ -31,17 +31,17 @@ from msdf.tracking.store import (
 _NEEDED = ("torch", "transformers", "tokenizers", "safetensors", "numpy", "pydantic", "pandas", "pyarrow", "mlflow")
 
 
-def model_tag(trial: int) -> str:
+def model_tag(trials: str) -> str:
     """The parent run's tag that holds the id of a winner's logged model, or its path among the run's artifacts."""
-    return f"msdf.model.{trial}"
+    return f"msdf.model.{trials}"
 
 
 def log_model(
-    client: Any, parent_id: str, trial: int, trial_run_id: str, saved: Path, register_as: str | None
+    client: Any, parent_id: str, trials: str, trial_run_id: str, saved: Path, register_as: str | None
 ) -> dict[str, str]:
     """Logs a winner once, and returns its URIs. Avoids MLflow's fluent calls, which change the caller's active run."""
-    parent, tag = client.get_run(parent_id), model_tag(trial)
-    known, path = parent.data.tags.get(tag), f"model-{trial}-{trial_run_id[:8]}"
+    parent, tag = client.get_run(parent_id), model_tag(trials)
+    known, path = parent.data.tags.get(tag), f"model-{trials}-{trial_run_id[:8]}"
     model_id = None if known == path else known or _create_logged_model(client, parent, tag)
     if model_id:
         source, uri = _complete_logged_model(client, parent, model_id, saved), f"models:/{model_id}"

@@ -12,6 +12,7 @@ from torch import Tensor
 from msdf.config.schema import Job, TrainConfig
 from msdf.models.classifier import Classifier, map_rows
 from msdf.models.graphs import release_memory
+from msdf.models.kernels import train_in_bf16
 from msdf.models.packing import upload
 from msdf.models.precision import compute_type, computing_in
 from msdf.models.probe import LinearProbe
@@ -48,6 +49,8 @@ class Learner:
 
         self.dtype, packed = compute_type(config.precision, context.device), config.packed is not False
         self.model = Classifier(inputs.encoder_spec, job.model, task.outputs, packed, config.seed, context.device)
+        if config.precision == "auto":
+            train_in_bf16(self.model)
         scales_loss = self.dtype == torch.float16
         # From torch's own first scale, a short trial would lose several steps to overflow.
         self.scaler = torch.amp.GradScaler(context.device.type, 2.0**12, growth_interval=500, enabled=scales_loss)

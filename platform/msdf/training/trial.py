@@ -28,6 +28,7 @@ class _Progress:
     loss_sum: float = 0.0  # since the last evaluation
     loss_steps: int = 0
     evaluations_since_best: int = 0
+    top_merit: float | None = None  # that of `best`, unless a later evaluation has come within the margin
     best: dict[str, Any] = field(default_factory=dict)  # validation, best_epoch, inference_ms
     best_weights: dict[str, torch.Tensor] = field(default_factory=dict)
     best_probabilities: torch.Tensor | None = None
@@ -149,8 +150,12 @@ class TrialRun:
         progress.evaluations_since_best += 1
         # The quickest pass is the one least disturbed by other work on the machine.
         cost = {"inference_ms": min(milliseconds, progress.best.get("inference_ms", math.inf))}
-        if not progress.best or self._merit(scores) > self._merit(progress.best["validation"]):
-            progress.evaluations_since_best = 0
+        if progress.top_merit is None:  # a checkpoint of 0.1.0 has only `best`
+            progress.top_merit = self._merit(progress.best["validation"]) if progress.best else -math.inf
+        lead, margin = progress.top_merit - self._merit(scores), (self.config.epoch_margin or 0) / len(predicted)
+        if lead < 0 or not progress.best:
+            progress.evaluations_since_best, progress.top_merit = 0, self._merit(scores)
+        if lead < margin or not progress.best:
             progress.best = {"validation": scores, "best_epoch": position["epoch"]}
             progress.best_probabilities = torch.from_numpy(predicted)
             progress.best_weights = {name: value.clone() for name, value in self.learner.model.state_dict().items()}

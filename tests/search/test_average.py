@@ -1,0 +1,68 @@
+"""A search's saved model as the mean of its best trials' weights."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import msdf
+from msdf.runtime import results
+from tests.support.plans import plan_of, play
+from tests.support.samples import sample_rows, write_rows
+from tests.support.whole import assert_whole, runs_of
+
+SPACE = "search.space={model.dropout: {low: 0.1, high: 0.2}}"
+WEIGHT = "head.bmha.classify.weight"
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [([], [3, 1, 0]), (["search.average=2"], [3, 1]), (["search.average=0"], []), (["search.confirm_top=1"], [])],
+)
+def test_the_leaders_that_are_close_to_the_winner_are_averaged(quick, settings, expected):
+    plan = plan_of("tune", *quick, SPACE, "search.trials=5", "search.confirm_seeds=1", *settings)
+    trials = play(plan, lambda trial: [0.75, 0.8, 0.2, 0.9, 0.7, 0.5][trial.number]).trials
+    assert [trial.number for trial in plan.searcher.to_average(trials)] == expected
+    assert plan.searcher.worth_keeping(trials) >= set(expected)
+
+
+def test_trials_with_other_weights_are_left_out(quick):
+    plan = plan_of("tune", *quick, "search.space={model.gru_size: [8, 16], model.num_heads: [2, 4]}")
+    winner, other = plan.searcher.to_average(play(plan).trials)
+    assert winner.params["model.gru_size"] == other.params["model.gru_size"]
+
+
+@pytest.fixture
+def unseen(tmp_path_factory):
+    rows = [(f"{text} so", label) for text, label in sample_rows()[:60]]
+    return write_rows(tmp_path_factory.mktemp("test") / "test.csv", rows)
+
+
+@pytest.fixture
+def search(quick, unseen, in_process, tmp_path):
+    job = [*quick, SPACE, "search.prune=false", "train.lr=3e-3", f"data.test={unseen}"]
+    return lambda trials: msdf.tune(*job, f"search.trials={trials}", f"out={tmp_path}")
+
+
+def test_the_saved_model_is_the_mean_and_the_test_score_is_its_own_as_the_search_grows(search, unseen, tmp_path):
+    uris = set()
+    for trials in (2, 3):
+        summary = search(trials)
+        best = summary["best"]
+        assert sorted(best["average"]["trials"]) == list(range(trials))
+        assert summary["finding"].startswith(f"The average of the best {trials} of {trials} trials")
+        each = [load_file(tmp_path / "weights" / f"{number}.safetensors")[WEIGHT] for number in range(trials)]
+        np.testing.assert_allclose(load_file(tmp_path / "model/model.safetensors")[WEIGHT], np.mean(each, 0), atol=1e-6)
+        assert msdf.evaluate(tmp_path, unseen)["scores"] == pytest.approx(best["test"])
+        assert "The average of trials" in (tmp_path / "report.html").read_text()
+        assert len(runs_of(tmp_path)[0].data.tags["msdf.averaged_trials"].split("-")) == trials
+        uris.add(summary["mlflow"]["model_uri"])
+    assert len(uris) == 2
+    assert search(3) == assert_whole(tmp_path, 3) == summary
+
+
+def test_a_mean_that_is_clearly_worse_is_not_kept(search, tmp_path, monkeypatch):
+    average = results._average
+    monkeypatch.setattr(results, "_average", lambda *given: (average(*given)[0], {"macro_f1": 0.0}))
+    best = search(2)["best"]
+    saved, own = (load_file(tmp_path / f"{name}.safetensors") for name in ("model/model", f"weights/{best['trial']}"))
+    assert best["average"] is None and np.array_equal(saved[WEIGHT], own[WEIGHT])
