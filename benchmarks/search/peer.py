@@ -32,6 +32,19 @@ def domain(distribution):
     return (tune.loguniform if distribution.log else tune.uniform)(distribution.low, distribution.high)
 
 
+class KeepLeaders(transformers.TrainerCallback):
+    """Saves each model that beats all before it on validation, so that it can be scored on test afterwards."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def on_evaluate(self, args, state, control, model, metrics, **_):
+        if (name := f"{metrics['eval_accuracy']:.5f}.pt") > max(
+            (path.name for path in self.folder.iterdir()), default=""
+        ):
+            torch.save({"params": dict(model.params), "weights": model.state_dict()}, self.folder / name)
+
+
 def make_trainer(folder: Path, task: dict, tuned: bool, compiled: bool) -> transformers.Trainer:
     tokenizer = transformers.AutoTokenizer.from_pretrained(task["encoder"])
 
@@ -83,6 +96,7 @@ def make_trainer(folder: Path, task: dict, tuned: bool, compiled: bool) -> trans
     return ThreeRateTrainer(
         model_init=make_model,
         args=arguments,
+        callbacks=[KeepLeaders(folder / "leaders")] if (folder / "leaders").exists() else None,
         train_dataset=train,
         eval_dataset=validation,
         data_collator=transformers.DataCollatorWithPadding(tokenizer),

@@ -9,7 +9,7 @@ import numpy as np
 import optuna
 
 from msdf.config.request import make_request, parse_overrides
-from msdf.data.corpus import load_corpus
+from msdf.data.corpus import Split, load_corpus
 from msdf.search.dimensions import read_space
 from msdf.search.plan import Plan, make_plan
 from msdf.search.searcher import Search
@@ -20,6 +20,12 @@ TINY = "google/bert_uncased_L-2_H-128_A-2"
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
+def write_split(split: Split, rows: np.ndarray, path: Path) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        texts = split.texts.take(rows).to_pylist()
+        csv.writer(file).writerows([("text", "label"), *zip(texts, split.labels[rows], strict=True)])
+
+
 def write_rows(
     source: str, folder: Path, encoder: str, train_rows: int = 2000, validation_rows: int = 1000
 ) -> list[str]:
@@ -27,11 +33,7 @@ def write_rows(
     corpus = load_corpus(make_request(None, {"data.train": source, "data.validation_share": 0.3}).job.data, 0)
     for name, count in (("train", train_rows), ("validation", validation_rows)):
         split = corpus.splits[name]
-        rows = np.random.default_rng(0).permutation(len(split))[:count]
-        with (folder / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows(
-                [("text", "label"), *zip(split.texts.take(rows).to_pylist(), split.labels[rows], strict=True)]
-            )
+        write_split(split, np.random.default_rng(0).permutation(len(split))[:count], folder / f"{name}.csv")
     files = [f"data.{name}={folder / name}.csv" for name in ("train", "validation")]
     files += ["model.linear_probe=false", "train.token_dropout=0"]  # the peers train the paper's model, on whole texts
     return [*files, "data.test_share=0", f"model.encoder={encoder}", f"train.epochs={EPOCHS}", "search.metric=accuracy"]
@@ -59,7 +61,7 @@ def configurations(plan: Plan, count: int) -> list[dict[str, Any]]:
 def write_task(plan: Plan, folder: Path) -> None:
     task = {
         "encoder": plan.job.model.encoder,
-        "epochs": EPOCHS,
+        "epochs": plan.searcher.first.train.epochs,
         "trials": TRIALS,
         "space": {key: optuna.distributions.distribution_to_json(each) for key, each in distributions(plan).items()},
         "list": configurations(plan, LISTED),
