@@ -1,11 +1,14 @@
-"""A search's saved model as the mean of its best trials' weights."""
+"""A search's saved model as the mean of its best trials' weights, and as a refit with the validation rows."""
+
+from collections import Counter
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import msdf
-from msdf.runtime import results
+from msdf.training.finishing import Finisher
+from msdf.training.learner import Learner
 from tests.support.plans import plan_of, play
 from tests.support.samples import sample_rows, write_rows
 from tests.support.whole import assert_whole, runs_of
@@ -40,7 +43,9 @@ def unseen(tmp_path_factory):
 @pytest.fixture
 def search(quick, unseen, in_process, tmp_path):
     job = [*quick, SPACE, "search.prune=false", "train.lr=3e-3", f"data.test={unseen}"]
-    return lambda trials: msdf.tune(*job, f"search.trials={trials}", f"out={tmp_path}")
+    return lambda trials, refit="false": msdf.tune(
+        *job, f"search.trials={trials}", f"search.refit={refit}", f"out={tmp_path}"
+    )
 
 
 def test_the_saved_model_is_the_mean_and_the_test_score_is_its_own_as_the_search_grows(search, unseen, tmp_path):
@@ -60,9 +65,39 @@ def test_the_saved_model_is_the_mean_and_the_test_score_is_its_own_as_the_search
     assert search(3) == assert_whole(tmp_path, 3) == summary
 
 
-def test_a_mean_that_is_clearly_worse_is_not_kept(search, tmp_path, monkeypatch):
-    average = results._average
-    monkeypatch.setattr(results, "_average", lambda *given: (average(*given)[0], {"macro_f1": 0.0}))
-    best = search(2)["best"]
+@pytest.mark.parametrize("scores", [{"macro_f1": 0.0}, None])
+def test_a_mean_or_a_refit_that_is_clearly_worse_is_not_kept(search, tmp_path, monkeypatch, scores):
+    monkeypatch.setattr(Finisher, "calibrated", lambda _, weights: (weights, scores))
+    best = search(2, "true")["best"]
     saved, own = (load_file(tmp_path / f"{name}.safetensors") for name in ("model/model", f"weights/{best['trial']}"))
-    assert best["average"] is None and np.array_equal(saved[WEIGHT], own[WEIGHT])
+    assert (best["average"], best["refit"]) == (None, False) and np.array_equal(saved[WEIGHT], own[WEIGHT])
+
+
+def test_a_refit_sees_each_training_and_validation_row_in_each_epoch_and_is_done_once(
+    search, unseen, tmp_path, monkeypatch
+):
+    before, seen, update = search(1), Counter(), Learner.update
+    temperature = load_file(tmp_path / "model/model.safetensors")["temperature"]
+
+    def counting(learner, batch, step):
+        seen.update(tuple(learner.inputs.tokens["train"].take(np.array([row]), 99)[0]) for row in batch)
+        return update(learner, batch, step)
+
+    monkeypatch.setattr(Learner, "update", counting)
+    after, splits = search(1, "true"), before["data"]["splits"]
+    assert search(1, "true") == after == search(1, "null")
+    assert len(seen) == splits["train"] + splits["validation"] and set(seen.values()) == {after["best"]["epoch"]}
+    assert after["best"]["refit"] and "refitted with the validation rows" in after["finding"]
+    assert after["best"]["validation"] == before["best"]["validation"]
+    assert msdf.evaluate(tmp_path, unseen)["scores"] == pytest.approx(after["best"]["test"]) != before["best"]["test"]
+    assert load_file(tmp_path / "model/model.safetensors")["temperature"] == temperature
+    assert after["mlflow"]["model_uri"] != before["mlflow"]["model_uri"]
+    assert search(1, "false")["best"] == before["best"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "trains_here", "expected"),
+    [([], True, True), ([], False, False), (["data.test_share=0"], True, False), (["search.refit=true"], False, True)],
+)
+def test_by_default_only_a_local_search_with_a_test_split_refits(quick, settings, trains_here, expected):
+    assert plan_of("tune", *quick, *settings).searcher.wants_refit(trains_here) == expected

@@ -89,9 +89,9 @@ def test_no_work_goes_on_that_would_overrun_the_minutes(quick, tmp_path):
     )
     folder.begin({})
 
-    def after(seconds):
+    def after(seconds, trains_here=False):
         folder.update_header(seconds=seconds)
-        return Controller(plan.job, plan.searcher, storage, folder)
+        return Controller(plan.job, plan.searcher, storage, folder, trains_here=trains_here)
 
     after(0).next_trial()
     assert not after(9999).is_late({"seconds_left": 50})  # there is no model yet
@@ -99,6 +99,9 @@ def test_no_work_goes_on_that_would_overrun_the_minutes(quick, tmp_path):
     # Ending takes 10 s, and 30 more each for the test rows and for the average's validation rows.
     assert after(425).has_next() and not after(435).has_next()
     assert not after(500).is_late({"seconds_left": 25}) and after(500).is_late({"seconds_left": 35})
+    # A refit takes 112.5 s, and 30 more to check it. It comes before another trial, as long as it fits.
+    assert after(285, True).has_next() and not after(290, True).has_next()
+    assert after(390, True).refits() and not after(400, True).refits()
 
 
 def test_short_minutes_go_to_fewer_trials_with_more_cores(quick):

@@ -87,6 +87,8 @@ def _of_search(view: StudyView) -> str | None:
     subject = "the model" if tried <= 1 else f"the best of {tried:,} trials"
     if view.average:
         subject = f"the average of the best {len(view.average['trials'])} of {tried:,} trials"
+    if view.refit:
+        subject += f", {'' if outcome.split == 'test' else 'before it was '}refitted with the validation rows,"
     sentence = f"{subject} scores {scored(metric, value)} on {outcome.split}"
     if outcome.interval:
         sentence += f" (95% interval {span(metric, outcome.interval)})"

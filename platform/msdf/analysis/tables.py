@@ -94,6 +94,7 @@ def search_score_table(view: StudyView, outcome: Outcome | None) -> Table:
         title = f"Trial {outcome.trial.number}" if outcome and view.kind == "tune" else "The model"
         if view.average:
             title = f"The average of trials {', '.join(map(str, view.average['trials']))}"
+        title += ", refitted" * (view.refit and split == "test")
         for name, scores in (({title: outcome.scores[split]} if outcome else {}) | view.baselines(split)).items():
             rows.append(
                 [

@@ -24,6 +24,7 @@ LATER_SWITCHES = {
     "train.token_dropout": 0.0,
     "train.epoch_margin": 0,
     "search.average": 0,
+    "search.refit": False,
 }
 # With these values, a study goes on as 0.1.0 began it.
 _FIRST_READING = {"data.same_text": "exact", "data.task": "classification", "data.split": "none"}

@@ -142,6 +142,7 @@ class SearchConfig(Section):
     metric: str = "macro_f1"  # Job puts in the task's own default
     prune: bool = True
     average: NonNegativeInt = 4
+    refit: bool | None = None
     confirm_top: NonNegativeInt = 0
     confirm_seeds: PositiveInt = 3
 

@@ -94,3 +94,8 @@ def noise_to(path: Path, scrub: Callable[[str], str]) -> Iterator[None]:
             for name, stand_in in stand_ins.items():
                 if getattr(sys, name) is stand_in:  # else another thread has put its own stream there since
                     setattr(sys, name, stand_in.stream)
+
+
+def heed(stop: threading.Event) -> None:
+    if stop.is_set():
+        raise KeyboardInterrupt

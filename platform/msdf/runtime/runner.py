@@ -21,8 +21,10 @@ from msdf.errors import RayDied, StudyFailed, UserError, first_line
 from msdf.files import write_json
 from msdf.runtime.backup import Backup
 from msdf.runtime.process import listen, noise_to, stop_requests
-from msdf.runtime.results import predict_test, save_winner, summarise
+from msdf.runtime.results import predict_test, summarise
+from msdf.runtime.session import is_embedded
 from msdf.runtime.tuning import TuneOptions, check, starting
+from msdf.runtime.winner import save_winner
 from msdf.search.controller import Controller
 from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
@@ -88,6 +90,7 @@ class _Run:
             status="running",
             winner=None,
             average=None,
+            refit=False,
             job=nest(job.settings()),
             labels=corpus.labels,
             task=corpus.task.saved(),
@@ -106,7 +109,8 @@ class _Run:
         if not folder.rows.exists():
             save_rows(folder, corpus)
         self.storage = Storage(folder.record, job.search.metric)
-        self.controller = Controller(job, searcher, self.storage, folder, self.scrub, started)
+        trains_here = is_embedded(plan.job.resources.address)
+        self.controller = Controller(job, searcher, self.storage, folder, self.scrub, started, trains_here)
         self.mirror = Mirror(plan, folder, self.storage)
 
     def scrub(self, text: str) -> str:
@@ -171,14 +175,15 @@ class _Run:
 
     def _conclude(self, baseline: Future[None], stop: threading.Event) -> dict[str, Any]:
         plan, folder, trials = self.plan, self.folder, self.storage.trials
-        winner, average, test, files = plan.searcher.winner(trials), None, None, []
+        winner, test, files = plan.searcher.winner(trials), None, []
         status = "stopped" if self.controller.wanted else "finished" if winner else "failed"
         if winner and status == "finished":
-            average = save_winner(plan, folder, winner, plan.searcher.to_average(trials), stop)
+            card = save_winner(plan, folder, winner, trials, self.controller.refits(), self.screen.say, stop)
+            folder.update_header(average=card.average, refit=card.refit)
             test = predict_test(plan, folder, winner, stop)
         if status != "stopped":
             baseline.result()
-        folder.update_header(status=status, winner=winner and winner.number, average=average)
+        folder.update_header(status=status, winner=winner and winner.number)
         view = snapshot(folder, trials)
         summary = summarise(view, test)
         write_json(folder.summary, summary | {"mlflow": self.mirror.identifiers()})

@@ -4,7 +4,7 @@ from msdf.runtime.nodes import GroupSize, Nodes, size_group, training_nodes
 from msdf.search.plan import Plan
 
 _SMALL_ENCODER = 3e7  # parameters in its layers
-_CORE_FLOPS = 8e10  # a guess, between what a core with AVX2 trains at and one with bf16
+_CORE_FLOPS = 3e10  # in the layers, over a whole trial, on a slow core
 
 
 def size_for(plan: Plan, cluster: list[Nodes]) -> GroupSize:
@@ -19,14 +19,14 @@ def size_for(plan: Plan, cluster: list[Nodes]) -> GroupSize:
     return size_group(resources, cluster, useful, _worker_memory(plan), trials_a_gpu)
 
 
-def _layer_parameters(plan: Plan) -> int:
+def _layer_parameters(plan: Plan) -> float:
     model = plan.searcher.first.model
     return 1 if model.from_scratch else plan.tokenized.of(model).encoder.layer_parameters
 
 
 def _flops(plan: Plan) -> float:
     first = plan.searcher.first
-    tokens = int(plan.tokenized.of(first.model).sorted_lengths.clip(max=first.train.max_length).sum())
+    tokens = int(plan.tokenized.of(first.model).sorted_lengths.clip(max=first.train.max_length or 0).sum())
     return 6.0 * _layer_parameters(plan) * tokens * (first.train.epochs or 1)
 
 

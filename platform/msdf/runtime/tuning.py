@@ -93,6 +93,8 @@ def starting(plan: Plan, controller: Controller, options: TuneOptions, stop: thr
         cluster = Cluster.embedded(machine) if machine else Cluster.joined()
         size = size_for(plan, cluster.largest(cluster.present()))
         controller.resources = {"resources.workers_per_trial": size.workers, "resources.cpus_per_worker": size.cpus}
+        if machine and not size.gpus:
+            controller.groups = size.count_on(machine)
         worker = {
             "head_sources": plan.head_sources,
             "pretend_gpus": os.environ.get("MSDF_PRETEND_GPUS") == "1",

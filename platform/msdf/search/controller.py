@@ -1,5 +1,6 @@
 """The driver's bookkeeping: which trial runs next, and what each result or failure means for the record."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -42,6 +43,7 @@ class Controller:
         folder: StudyFolder,
         scrub: Callable[[str], str] = redact,
         started: float | None = None,
+        trains_here: bool = False,
     ) -> None:
         self.job, self.searcher, self.storage, self.folder, self.scrub = job, searcher, storage, folder, scrub
         self.live: set[int] = set()  # handed to Tune, and running or paused there
@@ -49,6 +51,8 @@ class Controller:
         self.resources: Settings = {}  # those that a rerun needs to give the same numbers
         self.wanted = 0  # trials that are not finished, started or not
         self.total = 0  # with the finished ones
+        self.wants_refit = searcher.wants_refit(trains_here)
+        self.groups = 1  # that share the driver's cores, which a refit has to itself
         self._started = (started or time.monotonic()) - folder.header()["seconds"]
         self._failures = 0
         self._asked_for_frozen: int | None = None
@@ -100,6 +104,12 @@ class Controller:
     def is_late(self, result: dict[str, Any]) -> bool:
         """Whether the trial cannot end within the budget."""
         return not result.get("done") and self._out_of_time(result.get("seconds_left", 0))
+
+    def refits(self) -> bool:
+        """Once the trials are over. Unless it was asked for, a refit gives way to the minutes."""
+        complete = [trial for trial in self.storage.trials if trial.state == "complete"]
+        fits = self._refit_seconds(complete) < self._seconds_left(complete) + _ENDING_S
+        return self.wants_refit and (fits or bool(self.job.search.refit))
 
     def report(self, number: int, result: dict[str, Any], fetch: Callable[[str], Any]) -> None:
         """Record a result. `fetch` gets bulky things from the trial's worker, by the name of `Worker`'s method."""
@@ -187,10 +197,21 @@ class Controller:
             return False
         if needed is None:  # a rerun may be of the slowest
             needed = (max if self.searcher.only_reruns_left(self.storage.trials) else min)(t.seconds for t in complete)
+        left, refit = self._seconds_left(complete), self._refit_seconds(complete)
+        return needed > left - refit * (refit <= left or bool(self.job.search.refit))
+
+    def _seconds_left(self, complete: list[Trial]) -> float:
+        """Until the winner must be saved and scored."""
         corpus = self.searcher.tokenized.corpus
-        rows = len(corpus.test or ()) + len(corpus.validation) * (self.job.search.average > 1)
+        rows = len(corpus.test or ()) + len(corpus.validation) * ((self.job.search.average > 1) + self.wants_refit)
         ending = _ENDING_S + rows * max(trial.inference_ms or 0 for trial in complete) / 1000
-        return self.seconds + needed + ending > 60 * minutes
+        return 60 * (self.job.search.minutes or math.inf) - self.seconds - ending
+
+    def _refit_seconds(self, complete: list[Trial]) -> float:
+        corpus, leader = self.searcher.tokenized.corpus, self.searcher.best_of(complete)
+        if not (self.wants_refit and leader):
+            return 0
+        return leader.seconds * (1 + len(corpus.validation) / len(corpus.train)) / math.sqrt(self.groups)
 
     def _to_propose(self) -> int:
         endless = self.searcher.by_time and len(self.storage.trials) >= USUAL_TRIALS  # the clock waits for a model

@@ -22,7 +22,7 @@ from msdf.search.dimensions import Dimension
 from msdf.search.space import Space, clamp, suggest
 from msdf.search.storage import Storage
 from msdf.search.tokenized import TokenizedData
-from msdf.search.trial_job import NOISE_ROWS, trial_job
+from msdf.search.trial_job import NOISE_ROWS, is_small_data, trial_job
 from msdf.search.view import Kind, Trial, Variant, best_of, in_plan, placeless, refuse_namesakes, run_key
 
 _CLOSE = 0.01  # to the winner's score
@@ -104,6 +104,10 @@ class Searcher(ABC):
     def to_average(self, trials: list[Trial]) -> list[Trial]:
         """The trials whose weights may be averaged with the winner's, that one first."""
         return []
+
+    def wants_refit(self, trains_here: bool) -> bool:
+        """Whether to train the winner again with the validation rows. The driver does that itself."""
+        return False
 
     def useful_groups(self) -> int:
         """How many trials are worth running at once when they share the same cores."""
@@ -218,6 +222,13 @@ class Search(Searcher):
             return []
         least = leaders[0].merit(self.metric) - _CLOSE - NOISE_ROWS / len(self.tokenized.corpus.validation)
         return [t for t in leaders if _start_of(t) == _start_of(leaders[0]) and t.merit(self.metric) >= least]
+
+    def wants_refit(self, trains_here: bool) -> bool:
+        if self.config.refit is not None:
+            return self.config.refit
+        corpus = self.tokenized.corpus
+        can_be_scored = corpus.test is not None and corpus.test.labels is not None
+        return trains_here and can_be_scored and is_small_data(corpus) and not self.first.train.imbalance
 
     def _leaders(self, trials: list[Trial]) -> list[Trial]:
         return [] if self.config.confirm_top else self._ranked(trials)[: self.config.average]

@@ -66,4 +66,5 @@ def snapshot(folder: StudyFolder, trials: list[Trial], status: str | None = None
         variants=list(variants.values()),
         swept=header["swept"],
         average=header.get("average"),
+        refit=header.get("refit", False),
     )

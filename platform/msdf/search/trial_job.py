@@ -4,6 +4,7 @@ import math
 
 from msdf.config.base import Settings
 from msdf.config.schema import Job, ModelConfig, make_job
+from msdf.data.corpus import Corpus
 from msdf.errors import UserError
 from msdf.search.tokenized import EncoderView, TokenizedData
 
@@ -35,10 +36,14 @@ def trial_job(job: Job, tokenized: TokenizedData, is_variant: bool = False) -> J
     return job
 
 
+def is_small_data(corpus: Corpus) -> bool:
+    return len(corpus.train) < _SMALL * corpus.task.outputs
+
+
 def _for_the_data(job: Job, view: EncoderView, defaults: Settings, is_variant: bool) -> Settings:
     """Few rows, or many classes, need a warm start and more steps. docs/models.md has the measurements."""
     options, rows, classes = job.model.options, len(view.corpus.train), view.corpus.task.outputs
-    is_small = rows < _SMALL * classes
+    is_small = is_small_data(view.corpus)
     is_tiny = options.recipe(view.encoder.layer_parameters).is_tiny
     is_slow, has_words_to_spare = is_small and is_tiny, view.length_covering(0.5) >= _LONG
     probe = job.model.linear_probe

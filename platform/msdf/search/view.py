@@ -83,6 +83,7 @@ class StudyView:
     swept: list[str] = field(default_factory=list)  # the one or two keys of a sweep
     frozen: dict[str, Scores] = field(default_factory=dict)  # as `baseline`, of the frozen encoder
     average: dict[str, Any] | None = None  # `trials` and `validation`, if the saved model is the mean of several
+    refit: bool = False  # whether the saved model has since learnt from the validation rows too
 
     def baselines(self, split: str) -> dict[str, Scores]:
         """Those that are known on this split, by name."""

@@ -32,7 +32,9 @@ class Card:
     label_column: str
     label_names: dict[str, str]  # from the labels in the training file to `labels`
     task: dict[str, Any] = field(default_factory=dict)  # from Task.saved
-    average: dict[str, Any] = field(default_factory=dict)  # its `trials`, its `validation`, and whether it was `kept`
+    average: dict[str, Any] | None = None  # `trials` and `validation`, if it is the mean of several
+    refit: bool = False  # whether it has also learnt from the validation rows
+    tried: dict[str, Any] = field(default_factory=dict)  # the `average` and `refit` that were tried, kept or not
     checksums: dict[str, str] = field(default_factory=dict)  # SHA-256, by file
     format: int = FORMAT
 

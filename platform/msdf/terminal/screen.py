@@ -101,6 +101,8 @@ class Screen:
                     _scores(average["validation"], summary["metric"]),
                 )
                 rows += [("Averaged", f"the saved model is the mean of trials {trials}; on validation, {scores}")]
+            if best["refit"]:
+                rows += [("Refitted", "the saved model has since learnt from the validation rows too")]
             if best["test"]:
                 low, high = best["test_interval"]
                 rows += [("Test", f"{_scores(best['test'], summary['metric'])} (95% interval {low:.4f} to {high:.4f})")]

@@ -232,7 +232,8 @@ class _Writer:
         tags = {"msdf.state": status} | ({"mlflow.note.content": summary["finding"]} if "finding" in summary else {})
         tags |= {"msdf.best_trial": str(best["trial"])} if best else {}
         averaged = "-".join(map(str, best["average"]["trials"])) if best and best["average"] else ""
-        tags |= {"msdf.averaged_trials": averaged} if best and self.plan.searcher.kind == "tune" else {}
+        if best and self.plan.searcher.kind == "tune":
+            tags |= {"msdf.averaged_trials": averaged, "msdf.refit": str(best["refit"]).lower()}
         self._log(self.parent_id, _study_points(summary, time.time()), tags=tags)
         if files:
             with tempfile.TemporaryDirectory() as scratch:
@@ -242,7 +243,7 @@ class _Writer:
         uris = {}
         if best and status == "finished":
             trial, name = best["trial"], self.plan.job.tracking.register_as
-            source = averaged or str(trial), self.runs[trial].id, self.plan.out / "model"
+            source = (averaged or str(trial)) + "-refit" * best["refit"], self.runs[trial].id, self.plan.out / "model"
             uris = log_model(self.client, self.parent_id, *source, name)
         self.client.set_terminated(self.parent_id, _STATUS[status])
         return uris
