@@ -14,6 +14,11 @@ NO_TELEMETRY = {
 }
 
 
+def gpu_preview() -> bool:
+    """Whether to use the GPU code that has not yet run on a GPU (docs/gpu.md)."""
+    return os.environ.get("MSDF_GPU_PREVIEW") == "1"
+
+
 def silence_telemetry() -> None:
     """For good: MLflow reads these long after it is imported. A value that the user set stands."""
     for name, value in NO_TELEMETRY.items():

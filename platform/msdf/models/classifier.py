@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from msdf.config.schema import ModelConfig
+from msdf.environment import gpu_preview
 from msdf.models.attention import SelfAttention
 from msdf.models.encoder import Encoder, WordVectors
 from msdf.models.heads.base import head_class
@@ -33,7 +34,8 @@ class Classifier(nn.Module):
         super().__init__()
         self.options = options = choice.options
         self.classes, self.packed = classes, packed
-        with torch.device(device):  # not the head, which must draw the same first weights on every device
+        # Not the head, which must draw the same first weights on every device.
+        with torch.device(device if gpu_preview() else "cpu"):
             self.encoder: Encoder | WordVectors = (
                 WordVectors(spec, options.embedding_dim)
                 if isinstance(options, ScratchOptions)

@@ -16,6 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from msdf.environment import gpu_preview
+
 _MOST_BEHIND = 8
 _behind: deque[tuple[torch.cuda.Event, object]] = deque()  # with the work, which keeps its tensors from being reused
 
@@ -205,7 +207,7 @@ class Graphed:
             for weight, wanted in zip(twin.weights, trained, strict=True):
                 weight.requires_grad_(wanted)
             with torch.autocast("cuda", enabled=False):
-                kind[shapes] = _Capture(twin, run, inputs, warm_up=not kind)
+                kind[shapes] = _Capture(twin, run, inputs, warm_up=not (kind and gpu_preview()))
         return _Replay.apply(kind[shapes], weights, earlier, weights[0], *inputs)
 
 

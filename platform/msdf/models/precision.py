@@ -4,6 +4,8 @@ from contextlib import AbstractContextManager
 
 import torch
 
+from msdf.environment import gpu_preview
+
 _TYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -12,7 +14,9 @@ def compute_type(precision: str, device: torch.device) -> torch.dtype:
         return _TYPES[precision]
     if device.type != "cuda" or torch.cuda.get_device_capability(device) < (7, 0):  # no tensor cores
         return torch.float32
-    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    if torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    return torch.float16 if gpu_preview() else torch.float32
 
 
 def computing_in(dtype: torch.dtype, device: torch.device) -> AbstractContextManager[object]:

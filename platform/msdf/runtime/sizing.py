@@ -1,5 +1,6 @@
 """What a study's trials need, estimated from its first one, and so the size of its worker groups."""
 
+from msdf.environment import gpu_preview
 from msdf.runtime.nodes import GroupSize, Nodes, size_group, training_nodes
 from msdf.search.plan import Plan
 
@@ -15,7 +16,7 @@ def size_for(plan: Plan, cluster: list[Nodes]) -> GroupSize:
         trials = 60 * minutes * sum(nodes.cpus * nodes.count for nodes in training) * _CORE_FLOPS / _flops(plan)
         useful = max(min(useful, int(trials / 2)), 1)
     # A small model's steps wait for the host, so several fill a GPU (docs/gpu.md).
-    trials_a_gpu = 4 if _layer_parameters(plan) < _SMALL_ENCODER else 2
+    trials_a_gpu = 1 if not gpu_preview() else 4 if _layer_parameters(plan) < _SMALL_ENCODER else 2
     return size_group(resources, cluster, useful, _worker_memory(plan), trials_a_gpu)
 
 

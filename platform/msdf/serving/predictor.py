@@ -23,6 +23,7 @@ from msdf.analysis.wording import as_text
 from msdf.config import plugins
 from msdf.config.schema import DataConfig, ModelConfig
 from msdf.data.table import ReadOptions, clean_text, string_array
+from msdf.environment import gpu_preview
 from msdf.errors import UserError
 from msdf.models.classifier import Classifier, map_rows
 from msdf.models.precision import compute_type, computing_in
@@ -70,10 +71,11 @@ class Predictor:
             self.task = load_task(card.labels, card.task)
             choice = _choice(folder, card, trust_code)
             encoder_spec = EncoderSpec(card.encoder_config, card.vocabulary_size, revision=card.encoder_revision)
-            self.model = Classifier(encoder_spec, choice, self.task.outputs, packed=True, device=device)
+            packed = device.type == "cpu" or gpu_preview()
+            self.model = Classifier(encoder_spec, choice, self.task.outputs, packed, device=device)
             # A CPU is quickest in float32. A GPU computes as in training, but may lack that card's bf16.
             precision = card.job["train"].get("precision", "auto").replace("bf16", "auto")
-            self._dtype = compute_type("float32" if device.type == "cpu" else precision, device)
+            self._dtype = compute_type(precision if device.type == "cuda" and gpu_preview() else "float32", device)
         with saved.reading(folder, saved.TOKENIZER) as file:
             self.tokenizer = Tokenizer.from_file(str(file))
         with saved.reading(folder, saved.WEIGHTS) as file:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from msdf.config.schema import Job, TrainConfig
+from msdf.environment import gpu_preview
 from msdf.models.classifier import Classifier, map_rows
 from msdf.models.graphs import release_memory
 from msdf.models.kernels import train_in_bf16
@@ -48,6 +49,8 @@ class Learner:
         self.batch_tokens = config.micro_batch_size and config.micro_batch_size * self.max_length
 
         self.dtype, packed = compute_type(config.precision, context.device), config.packed is not False
+        if config.packed is None and context.device.type == "cuda" and not gpu_preview():
+            packed = self.dtype == torch.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
         self.model = Classifier(inputs.encoder_spec, job.model, task.outputs, packed, config.seed, context.device)
         if config.precision == "auto":
             train_in_bf16(self.model)

@@ -5,6 +5,7 @@ from functools import cache
 
 import torch
 
+from msdf.environment import gpu_preview
 from msdf.errors import first_line
 
 log = logging.getLogger(__name__)
@@ -12,6 +13,8 @@ log = logging.getLogger(__name__)
 
 @cache
 def runs_on(device: torch.device) -> bool:
+    if not gpu_preview():
+        return False
     if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return False
     try:

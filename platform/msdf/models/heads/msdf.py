@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from msdf.environment import gpu_preview
 from msdf.models.attention import SelfAttention
 from msdf.models.graphs import Graphed
 from msdf.models.heads.base import Head, classify
@@ -36,7 +37,7 @@ class Afm(nn.Module):
         return Graphed(self, self.norm)
 
     def forward(self, features: Tensor) -> Tensor:
-        if self.graphed and self.training and features.is_cuda:
+        if self.graphed and self.training and features.is_cuda and gpu_preview():
             return self._graphed(Afm._gate, True, features)
         return self._gate(features)
 
