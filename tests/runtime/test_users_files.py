@@ -28,7 +28,14 @@ THEIRS = [
 
 def test_a_users_files_outlast_resuming_a_new_winner_and_a_restore(quick, tmp_path):
     out, backup = tmp_path / "out", tmp_path / "backup"
-    job = [*quick, "model.arch=cls", "search.prune=false", f"recovery.storage={backup}", f"out={out}"]
+    job = [
+        *quick,
+        "model.arch=cls",
+        "search.prune=false",
+        "search.average=0",
+        f"recovery.storage={backup}",
+        f"out={out}",
+    ]
     job = [{"train": {"head_lr": 1e-9, "lr": 1e-9}}, *job, "search.space={train.lr: [3e-3], train.head_lr: [3e-3]}"]
     assert msdf.tune(*job, "search.trials=1")["model_trial"] == 0
     for path in [*(out / name for name in THEIRS), backup / "out/predictions/left-here.csv"]:

@@ -14,7 +14,7 @@ class Faults:
     def search(self, *faults):
         """Overrides for one trial of each fault, "none" first, with a checkpoint every ten steps."""
         space = f"search.space={{model.fault: [{', '.join(faults)}]}}"
-        budget = [f"search.trials={len(faults)}", "search.prune=false"]
+        budget = [f"search.trials={len(faults)}", "search.prune=false", "search.refit=false"]
         return [self.head, space, *budget, "recovery.checkpoint_minutes=1e-9"]
 
     def calls(self, fault, mode="train"):
