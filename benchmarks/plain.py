@@ -8,6 +8,11 @@ from msdf.models.heads.msdf import Vcdm
 from msdf.models.heads.options import MsdfOptions
 
 
+def avoid_cudnn_attention() -> None:
+    """It builds a plan for each new shape."""
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
 class PlainCls(nn.Module):
     def __init__(self, encoder: str, classes: int, params: dict) -> None:
         super().__init__()

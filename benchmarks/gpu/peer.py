@@ -3,12 +3,11 @@
 import tempfile
 
 import tokenizers
-import torch
 import transformers
 from torch._inductor import config as inductor
 
 from benchmarks.gpu.cases import BATCH, DEVICE, Shape, Stopwatch
-from benchmarks.plain import PlainCls, PlainMsdf, ThreeRateTrainer
+from benchmarks.plain import PlainCls, PlainMsdf, ThreeRateTrainer, avoid_cudnn_attention
 
 
 class _Timing(transformers.TrainerCallback):
@@ -34,7 +33,7 @@ class Peer:
         given = (self.encoder, self.shape.classes, params)
         model = PlainCls(*given) if arch == "cls" else PlainMsdf(*given, two_grus=self.tuned)
         if self.tuned:
-            torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape
+            avoid_cudnn_attention()
             inductor.triton.cudagraph_unexpected_rerecord_limit = 10**6  # each trial's weights lie elsewhere
             # The layers alone: the whole model would be compiled again for each trial's dropout and heads.
             model.encoder.encoder.compile(dynamic=True, mode=self.compile_mode)

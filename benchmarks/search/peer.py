@@ -19,7 +19,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import BasicVariantGenerator
 from ray.tune.search.optuna import OptunaSearch
 
-from benchmarks.plain import PlainMsdf, ThreeRateTrainer
+from benchmarks.plain import PlainMsdf, ThreeRateTrainer, avoid_cudnn_attention
 from msdf.runtime.session import connected
 from msdf.tracking.store import import_mlflow
 
@@ -79,7 +79,7 @@ def make_trainer(folder: Path, task: dict, tuned: bool, compiled: bool) -> trans
     def make_model(params):
         model = PlainMsdf(task["encoder"], classes, params or task["list"][0], tuned)
         if tuned:
-            torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape
+            avoid_cudnn_attention()
         for layer in model.encoder.encoder.layer if compiled and params else ():
             layer.compile(dynamic=True)  # one layer's code serves all, which spares a search a minute
         return model
