@@ -1,5 +1,6 @@
 """A search's saved model as the mean of its best trials' weights, and as a refit with the validation rows."""
 
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -9,9 +10,10 @@ from safetensors.numpy import load_file
 import msdf
 from msdf.training.finishing import Finisher
 from msdf.training.learner import Learner
+from tests.support.in_process import at, interrupt
 from tests.support.plans import plan_of, play
 from tests.support.samples import sample_rows, write_rows
-from tests.support.whole import assert_whole, runs_of
+from tests.support.whole import assert_whole, runs_of, summary_of
 
 SPACE = "search.space={model.dropout: {low: 0.1, high: 0.2}}"
 WEIGHT = "head.bmha.classify.weight"
@@ -65,9 +67,32 @@ def test_the_saved_model_is_the_mean_and_the_test_score_is_its_own_as_the_search
     assert search(3) == assert_whole(tmp_path, 3) == summary
 
 
-@pytest.mark.parametrize("scores", [{"macro_f1": 0.0}, None])
-def test_a_mean_or_a_refit_that_is_clearly_worse_is_not_kept(search, tmp_path, monkeypatch, scores):
-    monkeypatch.setattr(Finisher, "calibrated", lambda _, weights: (weights, scores))
+def test_trials_whose_tensors_differ_in_shape_are_not_averaged(quick, in_process, tmp_path, capsys):
+    job = ["model.arch=gat", "search.space={model.num_heads: [2, 4]}", "search.prune=false", "search.refit=false"]
+    assert msdf.tune(*quick, *job, f"out={tmp_path}")["best"]["average"] is None
+    assert "failed:" not in "".join(capsys.readouterr())
+
+
+def test_an_extension_that_is_stopped_still_says_whose_test_score_it_shows(search, tmp_path):
+    before = search(2, "true")["best"]
+    with at(2, "started", interrupt), pytest.raises(KeyboardInterrupt):
+        search(3, "true")
+    stopped = summary_of(tmp_path)
+    assert stopped["best"]["average"] == before["average"] and stopped["best"]["refit"]
+    assert "average of the best 2 of 2 trials, refitted" in stopped["finding"]
+
+
+def test_a_search_is_extended_after_its_encoder_has_moved(quick, encoder, in_process, tmp_path):
+    first, second = shutil.copytree(encoder, tmp_path / "here/encoder"), tmp_path / "there/encoder"
+    job = [*quick, SPACE, "search.prune=false", "train.lr=1e-9", "train.head_lr=1e-9", f"out={tmp_path}/out"]
+    msdf.tune(*job, f"model.encoder={first}", "search.trials=1")
+    first.parent.rename(second.parent)
+    assert msdf.tune(*job, f"model.encoder={second}", "search.trials=2")["best"]["average"]["trials"] == [0, 1]
+
+
+@pytest.mark.parametrize("scores", [lambda: {"macro_f1": 0.0}, lambda: None, lambda: bytearray(1 << 60)])
+def test_a_mean_or_a_refit_that_fails_or_is_clearly_worse_is_not_kept(search, tmp_path, monkeypatch, scores):
+    monkeypatch.setattr(Finisher, "calibrated", lambda _, weights: (weights, scores()))
     best = search(2, "true")["best"]
     saved, own = (load_file(tmp_path / f"{name}.safetensors") for name in ("model/model", f"weights/{best['trial']}"))
     assert (best["average"], best["refit"]) == (None, False) and np.array_equal(saved[WEIGHT], own[WEIGHT])

@@ -101,7 +101,10 @@ def test_no_work_goes_on_that_would_overrun_the_minutes(quick, tmp_path):
     assert not after(500).is_late({"seconds_left": 25}) and after(500).is_late({"seconds_left": 35})
     # A refit takes 112.5 s, and 30 more to check it. It comes before another trial, as long as it fits.
     assert after(285, True).has_next() and not after(290, True).has_next()
-    assert after(390, True).refits() and not after(400, True).refits()
+    assert not after(400, True).close()
+    folder.update_header(closing={})
+    assert after(390, True).close()
+    assert after(400, True).close() and not after(0, True).has_next()  # the same command again ends the same way
 
 
 def test_short_minutes_go_to_fewer_trials_with_more_cores(quick):

@@ -18,14 +18,9 @@ from msdf.errors import UserError
 from msdf.models.heads.options import BUILT_IN
 
 # Version 0.1.0 lacked these keys. A study's digests leave them out while they are off, so its trials keep theirs.
-LATER_SWITCHES = {
-    "model.linear_probe": False,
-    "model.temperature_scaling": False,
-    "train.token_dropout": 0.0,
-    "train.epoch_margin": 0,
-    "search.average": 0,
-    "search.refit": False,
-}
+_PLAIN_ENDING = {"train.epoch_margin": 0, "search.average": 0, "search.refit": False}
+_PLAIN_MODEL = {"model.linear_probe": False, "model.temperature_scaling": False, "train.token_dropout": 0.0}
+LATER_SWITCHES = _PLAIN_MODEL | _PLAIN_ENDING
 # With these values, a study goes on as 0.1.0 began it.
 _FIRST_READING = {"data.same_text": "exact", "data.task": "classification", "data.split": "none"}
 _FIRST_TRAINING = LATER_SWITCHES | {"search.trials": 20}
@@ -68,8 +63,11 @@ class Origin:
     def of(cls, header: dict[str, Any]) -> "Origin":
         job, identity = header["job"], header["identity"]
         by_name = {key.removeprefix(FILES_OF): value for key, value in identity.items() if key.startswith(FILES_OF)}
+        as_it_began: Settings = {} if "train.epoch_margin" in identity else _PLAIN_ENDING
+        if "recipes" not in header:
+            as_it_began = _FIRST_TRAINING
         return cls(
-            ({} if "recipes" in header else _FIRST_TRAINING) | header.get("defaults", _FIRST_READING),
+            as_it_began | header.get("defaults", _FIRST_READING),
             header.get("commits", by_name),
             header.get("spent_seeds", [] if header["kind"] == "ablate" and job["ablation"]["start_from"] else None),
             header.get("recipes", 1),

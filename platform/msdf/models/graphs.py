@@ -68,7 +68,7 @@ def gradient_buffer(*weights: Any) -> Tensor:
     A backward pass may write there itself, and then gives autograd None.
     """
     if not hasattr(weights[0], "gradient"):
-        stacked = weights[0].new_empty(len(weights), *weights[0].shape, dtype=torch.float32)
+        stacked = weights[0].new_zeros(len(weights), *weights[0].shape, dtype=torch.float32)
         for weight, part in zip(weights, stacked, strict=True):
             weight.gradient = part[None]
         weights[0].stacked = stacked

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import ray
 import yaml
 
 from msdf.config.schema import ResourcesConfig
+from msdf.environment import gpu_preview
 from msdf.errors import UserError
 from msdf.runtime.ray_private import kuberay_config
 
@@ -114,8 +116,11 @@ def size_group(
 def this_machine() -> list[Nodes]:
     import torch
 
-    cards = [torch.cuda.get_device_properties(card).total_memory for card in range(torch.cuda.device_count())]
-    return [Nodes(joblib.cpu_count(), len(cards), psutil.virtual_memory().available, 1, True, min(cards, default=0))]
+    count, memory = torch.cuda.device_count(), 0
+    with suppress(RuntimeError):  # a broken driver is for a worker to report, and only if it books a GPU
+        cards = range(count if gpu_preview() else 0)
+        memory = min((torch.cuda.get_device_properties(card).total_memory for card in cards), default=0)
+    return [Nodes(joblib.cpu_count(), count, psutil.virtual_memory().available, 1, True, memory)]
 
 
 def use_the_nodes_cpus() -> None:

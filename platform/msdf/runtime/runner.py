@@ -89,8 +89,6 @@ class _Run:
             kind=searcher.kind,
             status="running",
             winner=None,
-            average=None,
-            refit=False,
             job=nest(job.settings()),
             labels=corpus.labels,
             task=corpus.task.saved(),
@@ -178,8 +176,8 @@ class _Run:
         winner, test, files = plan.searcher.winner(trials), None, []
         status = "stopped" if self.controller.wanted else "finished" if winner else "failed"
         if winner and status == "finished":
-            card = save_winner(plan, folder, winner, trials, self.controller.refits(), self.screen.say, stop)
-            folder.update_header(average=card.average, refit=card.refit)
+            card = save_winner(plan, folder, winner, trials, self.controller.close(), self.screen.say, stop)
+            folder.update_header(model={"trial": card.trial, "average": card.average, "refit": card.refit})
             test = predict_test(plan, folder, winner, stop)
         if status != "stopped":
             baseline.result()

@@ -1,23 +1,28 @@
 """Makes and saves a study's model: the winner's weights, or their average with other trials' and with a refit."""
 
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import safe_open
 from safetensors.numpy import load_file
 
+from msdf.config.base import Settings
 from msdf.config.schema import Job, make_job, nest
-from msdf.config.secrets import public
+from msdf.config.secrets import public, redact
+from msdf.errors import first_line
 from msdf.runtime.process import heed
 from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
-from msdf.search.trial_job import NOISE_ROWS
 from msdf.search.view import Trial, prediction_path
 from msdf.serving.saved import CARD, Card, read_card, save_model
-from msdf.tasks.task import Scores
+from msdf.tasks.task import Scores, noise_margin
 from msdf.training.distributed import best_device
 from msdf.training.finishing import Finisher, Weights, mean_of
 
@@ -32,15 +37,17 @@ def save_winner(
     stop: threading.Event,
 ) -> Card:
     """A model that is there already stays, unless the search or its settings now call for another."""
-    # A trial's weights may be gone, if search.average was lower when it ran.
-    alike = [trial.number for trial in plan.searcher.to_average(trials) if folder.weights(trial.number).exists()]
+    shapes = _shapes(folder.weights(winner.number))
+    alike = [
+        t.number for t in plan.searcher.to_average(trials) if shapes and _shapes(folder.weights(t.number)) == shapes
+    ]
     tried = {"average": alike if len(alike) > 1 else [], "refit": refits}
     if (folder.model / CARD).exists() and (card := read_card(folder.model)).trial == winner.number:
         same_refit = plan.job.search.refit is None or card.tried.get("refit", False) == refits
         if same_refit and card.tried.get("average", []) == tried["average"]:
             return card
     shared = {key: value for key, value in public(plan.job.settings()).items() if not key.startswith("model.")}
-    job = make_job(shared | winner.settings)
+    job = make_job(shared | winner.settings | _present_locations(plan, winner))
     device = torch.device("cpu") if job.resources.gpus_per_worker == 0 else best_device()
     finisher = Finisher(job, plan.tokenized.of(job.model).inputs(), device, partial(heed, stop))
     weights, average, refit = load_file(folder.weights(winner.number)), None, False
@@ -48,16 +55,25 @@ def save_winner(
     def holds_up(scores: Scores | None) -> bool:
         """The winner's score is the luckiest of several, so another model need only come close to it."""
         corpus, metric = plan.tokenized.corpus, job.search.metric
-        least = winner.merit(metric) - NOISE_ROWS / len(corpus.validation)
+        least = winner.merit(metric) - noise_margin(len(corpus.validation))
         return scores is not None and corpus.task.merit(metric, scores[metric]) > least
 
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):  # the caller's, in Python
-        if len(alike) > 1:
+    @contextmanager
+    def trying(step: str) -> Iterator[None]:
+        try:
+            with torch.random.fork_rng([device] if device.type == "cuda" else []):  # the caller's, in Python
+                yield
+        except Exception as error:  # such as a lack of memory, which must not cost the study its model
+            say(f"The {step} is left out, as it failed: {type(error).__name__}: {redact(first_line(error))}")
+
+    if len(alike) > 1:
+        with trying("average"):
             mean, scores = finisher.calibrated(mean_of(load_file(folder.weights(number)) for number in alike))
             if holds_up(scores):
                 weights, average = mean, {"trials": alike, "validation": scores}
-        if refits:
-            say(f"Training trial {winner.number} again, with the validation rows.")
+    if refits:
+        say(f"Training trial {winner.number} again, with the validation rows.")
+        with trying("refit"):
             refitted = finisher.refitted(weights, winner.best_epoch or 0)
             if refit := holds_up(finisher.calibrated(refitted)[1]):  # on rows that it has seen, so only a check
                 weights = refitted
@@ -65,6 +81,22 @@ def save_winner(
         prediction_path(folder.out, winner.number, "test").unlink(missing_ok=True)  # an earlier model's
     _save(plan, folder, job, weights, trial=winner.number, average=average, refit=refit, tried=tried)
     return read_card(folder.model)
+
+
+def _shapes(path: Path) -> dict[str, list[int]]:
+    """Empty if the weights are gone, as when search.average was lower at the time."""
+    if not path.exists():
+        return {}
+    with safe_open(path, "numpy") as file:
+        return {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+
+
+def _present_locations(plan: Plan, trial: Trial) -> Settings:
+    """A head's file or an encoder's folder may have moved since the trial ran. A study knows them by name."""
+    folders = filter(os.path.isdir, (view.encoder.choice.encoder for view in plan.tokenized.encoders.values()))
+    by_name = {Path(location).name: location for location in [*plan.head_sources, *folders]}
+    stored = {key: trial.settings[key] for key in ("model.arch", "model.encoder")}
+    return {key: by_name.get(Path(was).name, was) for key, was in stored.items() if os.path.isabs(was)}
 
 
 def _save(plan: Plan, folder: StudyFolder, job: Job, weights: Weights, **source: Any) -> None:

@@ -54,6 +54,8 @@ class Controller:
         self.wants_refit = searcher.wants_refit(trains_here)
         self.groups = 1  # that share the driver's cores, which a refit has to itself
         self._started = (started or time.monotonic()) - folder.header()["seconds"]
+        self._budget, closing = [job.search.minutes, searcher.budget], folder.header().get("closing", {})
+        self._closing: dict[str, Any] = closing if closing.get("budget") == self._budget else {}
         self._failures = 0
         self._asked_for_frozen: int | None = None
         self._losses = Counter[tuple[int, int]]()  # by trial and checkpoint, so that progress forgives them
@@ -105,11 +107,17 @@ class Controller:
         """Whether the trial cannot end within the budget."""
         return not result.get("done") and self._out_of_time(result.get("seconds_left", 0))
 
-    def refits(self) -> bool:
-        """Once the trials are over. Unless it was asked for, a refit gives way to the minutes."""
-        complete = [trial for trial in self.storage.trials if trial.state == "complete"]
-        fits = self._refit_seconds(complete) < self._seconds_left(complete) + _ENDING_S
-        return self.wants_refit and (fits or bool(self.job.search.refit))
+    def close(self) -> bool:
+        """Ends the trials, and says whether to refit. Unless it was asked for, a refit gives way to the minutes.
+
+        Both hold for as long as the budget does, whatever the clock says when the same command runs again.
+        """
+        if not self._closing:
+            complete = [trial for trial in self.storage.trials if trial.state == "complete"]
+            fits = self._refit_seconds(complete) < self._seconds_left(complete) + _ENDING_S
+            self._closing = {"budget": self._budget, "refit_fits": fits}
+            self.folder.update_header(closing=self._closing)
+        return self.wants_refit and (self._closing["refit_fits"] or bool(self.job.search.refit))
 
     def report(self, number: int, result: dict[str, Any], fetch: Callable[[str], Any]) -> None:
         """Record a result. `fetch` gets bulky things from the trial's worker, by the name of `Worker`'s method."""
@@ -195,6 +203,8 @@ class Controller:
         minutes = self.job.search.minutes if self.searcher.kind == "tune" else None
         if minutes is None or not (complete := [trial for trial in self.storage.trials if trial.state == "complete"]):
             return False
+        if needed is None and self._closing:
+            return True
         if needed is None:  # a rerun may be of the slowest
             needed = (max if self.searcher.only_reruns_left(self.storage.trials) else min)(t.seconds for t in complete)
         left, refit = self._seconds_left(complete), self._refit_seconds(complete)

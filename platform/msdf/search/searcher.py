@@ -22,8 +22,9 @@ from msdf.search.dimensions import Dimension
 from msdf.search.space import Space, clamp, suggest
 from msdf.search.storage import Storage
 from msdf.search.tokenized import TokenizedData
-from msdf.search.trial_job import NOISE_ROWS, is_small_data, trial_job
+from msdf.search.trial_job import is_small_data, trial_job
 from msdf.search.view import Kind, Trial, Variant, best_of, in_plan, placeless, refuse_namesakes, run_key
+from msdf.tasks.task import noise_margin
 
 _CLOSE = 0.01  # to the winner's score
 _SAME_START = ("model.dropout", "model.num_heads", "model.fusion_init", "model.alpha")
@@ -220,7 +221,7 @@ class Search(Searcher):
         """Leaders that began from the same weights, and that validation cannot tell from the winner."""
         if not (leaders := self._leaders(trials)):
             return []
-        least = leaders[0].merit(self.metric) - _CLOSE - NOISE_ROWS / len(self.tokenized.corpus.validation)
+        least = leaders[0].merit(self.metric) - _CLOSE - noise_margin(len(self.tokenized.corpus.validation))
         return [t for t in leaders if _start_of(t) == _start_of(leaders[0]) and t.merit(self.metric) >= least]
 
     def wants_refit(self, trains_here: bool) -> bool:

@@ -51,6 +51,8 @@ def snapshot(folder: StudyFolder, trials: list[Trial], status: str | None = None
     job = Job.model_validate(header["job"]).model_copy(update={"model": model})
     variants = {fields["name"]: Variant(**fields) for fields in header["variants"]}
     named = next((trial for trial in trials if trial.number == header["winner"]), None)
+    winner = named or best_of((trial for trial in trials if trial.confirms is None), job.search.metric)
+    saved = header["model"] if winner and header.get("model", {}).get("trial") == winner.number else {}
     return StudyView(
         out=folder.out,
         kind=header["kind"],
@@ -59,12 +61,12 @@ def snapshot(folder: StudyFolder, trials: list[Trial], status: str | None = None
         task=load_task(header["labels"], header.get("task")),
         data=header["data"],
         trials=in_plan(trials, {key: variants[name] for key, name in header["runs"].items()}) if variants else trials,
-        winner=named or best_of((trial for trial in trials if trial.confirms is None), job.search.metric),
+        winner=winner,
         rows=_rows(folder),
         baseline=read_json(folder.baseline) if folder.baseline.exists() else {},
         frozen=read_json(folder.frozen) if folder.frozen.exists() else {},
         variants=list(variants.values()),
         swept=header["swept"],
-        average=header.get("average"),
-        refit=header.get("refit", False),
+        average=saved.get("average"),
+        refit=saved.get("refit", False),
     )

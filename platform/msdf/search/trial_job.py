@@ -7,9 +7,9 @@ from msdf.config.schema import Job, ModelConfig, make_job
 from msdf.data.corpus import Corpus
 from msdf.errors import UserError
 from msdf.search.tokenized import EncoderView, TokenizedData
+from msdf.tasks.task import NOISE_ROWS
 
 _COVERED, LONGEST_BY_DEFAULT = 0.99, 256
-NOISE_ROWS = 5  # a lead of this many validation rows is more often luck than a better model (docs/models.md)
 _SMALL, _FEW = 500, 50  # training rows for each class
 _LONG = 32  # tokens of the median text
 _MANY_CLASSES, _MOST_EPOCHS = 8, 12

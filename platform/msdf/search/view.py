@@ -111,7 +111,7 @@ def prediction_path(out: Path, number: int, split: str) -> Path:
 def placeless(settings: Settings) -> Settings:
     """Settings without the locations of files, which may move. Their contents are fingerprinted apart."""
     arch, encoder = settings["model.arch"], Path(settings["model.encoder"])
-    name = encoder.resolve().name if encoder.is_dir() else settings["model.encoder"]
+    name = encoder.resolve().name if encoder.is_dir() or encoder.is_absolute() else settings["model.encoder"]
     return settings | {"model.arch": Path(arch).name, "model.encoder": name}
 
 

@@ -72,7 +72,7 @@ class Predictor:
             choice = _choice(folder, card, trust_code)
             encoder_spec = EncoderSpec(card.encoder_config, card.vocabulary_size, revision=card.encoder_revision)
             packed = device.type == "cpu" or gpu_preview()
-            self.model = Classifier(encoder_spec, choice, self.task.outputs, packed, device=device)
+            self.model = Classifier(encoder_spec, choice, self.task.outputs, packed)
             # A CPU is quickest in float32. A GPU computes as in training, but may lack that card's bf16.
             precision = card.job["train"].get("precision", "auto").replace("bf16", "auto")
             self._dtype = compute_type(precision if device.type == "cuda" and gpu_preview() else "float32", device)
@@ -80,7 +80,7 @@ class Predictor:
             self.tokenizer = Tokenizer.from_file(str(file))
         with saved.reading(folder, saved.WEIGHTS) as file:
             self.model.load_state_dict(load_file(file))
-        self.model.eval()
+        self.model.to(device).eval()
         self._turn = threading.Lock()  # a pass sets hooks on the model and options on the tokenizer
         self.labels = self.task.typed_labels
 

@@ -32,11 +32,17 @@ if TYPE_CHECKING:
     from msdf.tasks.intervals import Measurement
 
 DEFAULT_TASK = "classification"
+NOISE_ROWS = 5  # a lead of this many validation rows is more often luck than a better model (docs/models.md)
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 Scores = dict[str, float]
 Mode = Literal["min", "max"]
 Loss = Callable[["torch.Tensor", "torch.Tensor"], "torch.Tensor"]  # from logits and targets to each row's loss
+
+
+def noise_margin(split_size: int, rows: int = NOISE_ROWS) -> float:
+    """A lead of that many rows, as a difference of scores. Capped, so that a tiny split still shows a collapse."""
+    return min(rows / split_size, 0.25)
 
 
 @dataclass(frozen=True)

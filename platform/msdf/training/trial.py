@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from msdf.config.schema import Job
+from msdf.tasks.task import noise_margin
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.learner import Learner
@@ -152,7 +153,10 @@ class TrialRun:
         cost = {"inference_ms": min(milliseconds, progress.best.get("inference_ms", math.inf))}
         if progress.top_merit is None:  # a checkpoint of 0.1.0 has only `best`
             progress.top_merit = self._merit(progress.best["validation"]) if progress.best else -math.inf
-        lead, margin = progress.top_merit - self._merit(scores), (self.config.epoch_margin or 0) / len(predicted)
+        lead, margin = (
+            progress.top_merit - self._merit(scores),
+            noise_margin(len(predicted), self.config.epoch_margin or 0),
+        )
         if lead < 0 or not progress.best:
             progress.evaluations_since_best, progress.top_merit = 0, self._merit(scores)
         if lead < margin or not progress.best:
