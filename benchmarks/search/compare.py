@@ -67,7 +67,7 @@ def ours(folder: Path, settings: list[str], work: str) -> tuple[float, dict]:
     spans = np.array([(trial.curve[-1]["time"] - trial.seconds, trial.curve[-1]["time"]) for trial in trials]) - started
     return seconds, {
         "best": max(trial.validation["accuracy"] for trial in trials if trial.validation),
-        "epochs": sum(trial.curve[-1]["epoch"] for trial in trials),
+        "epochs": sum(t.curve[-1]["epoch"] * (1 if t.continues is None else t.restart_share) for t in trials),
         "before_first_trial": spans.min(),
         "after_last_trial": seconds - spans.max(),
     }

@@ -20,18 +20,19 @@ import optuna
 from optuna.trial import TrialState
 
 from benchmarks.search.task import EPOCHS, TRIALS
-from msdf.search.searcher import Policy
+from msdf.search.searcher import KEYS_THAT_MATTER, Policy
 
 WORKERS, EVALUATION_COST = 2, 0.15
 EPOCH_ENDS = (33, 66, 100)
 SWEEP = [
-    Policy((), 100, 5),
-    Policy((5, 15, 33, 66), 25, 5),
-    Policy((15, 33, 66), 25, 10),
-    Policy((10, 15, 33, 66), 50, 5),
-    Policy((20, 33, 66), 25, 5),
-    Policy((10, 15, 33, 66), 25, 5),
-    Policy((15, 33, 66), 50, 5),
+    Policy(moves=()),
+    Policy((), 100, 5, ()),
+    Policy((5, 15, 33, 66), 25, 5, ()),
+    Policy((15, 33, 66), 25, 10, ()),
+    Policy((10, 15, 33, 66), 50, 5, ()),
+    Policy((20, 33, 66), 25, 5, ()),
+    Policy((10, 15, 33, 66), 25, 5, ()),
+    Policy((15, 33, 66), 50, 5, ()),
 ]
 
 
@@ -67,6 +68,7 @@ class Player:
     pruner: optuna.pruners.BasePruner
     rungs: tuple[int, ...] = ()
     starts_with_recipe: bool = False
+    moves: tuple[tuple[str, float], ...] = ()
     stopped_trials_count: bool = False  # Tune tells Optuna that a stopped trial is complete
     budget: float = np.inf
 
@@ -91,7 +93,11 @@ def replay(table: Table, player: Player, seed: int) -> tuple[float, float]:
         nonlocal best
         study.sampler = player.sampler(seed, len(tried))
         is_recipe = player.starts_with_recipe and not tried
-        index = 0 if is_recipe else table.nearest(_sample(study, table.space), tried)
+        params = _sample(study, table.space)
+        if 0 < len(tried) <= len(player.moves):
+            recipe, (key, factor) = table.params[0], player.moves[len(tried) - 1]
+            params |= {held: recipe[held] for held in KEYS_THAT_MATTER} | {key: recipe[key] * factor}
+        index = 0 if is_recipe else table.nearest(params, tried)
         tried.append(index)
         study.enqueue_trial(table.params[index])
         trial, curve, before = study.ask(table.space), table.curves[index], 0
@@ -129,7 +135,7 @@ def _sample(study: optuna.Study, space: dict) -> dict:
 
 
 def from_policy(policy: Policy) -> Player:
-    return Player(policy.sampler, policy.pruner(), policy.rungs, starts_with_recipe=True)
+    return Player(policy.sampler, policy.pruner(), policy.rungs, starts_with_recipe=True, moves=policy.moves)
 
 
 def default_tpe(seed: int, number: int) -> optuna.samplers.BaseSampler:

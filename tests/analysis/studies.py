@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from msdf.config.schema import Job
+from msdf.search.folder import StudyFolder
 from msdf.search.view import Rows, StudyView, Trial, Variant, prediction_path
 from msdf.tasks.classification import Classification
 from msdf.tasks.metrics import score
@@ -103,3 +104,14 @@ def with_winner(view, splits=("validation", "test")):
     for split in splits:
         store(view.out, winner.number, split, predictions(view.rows[split].labels, len(view.task.labels), 2.6, 1))
     return StudyView(**vars(view) | {"winner": winner})
+
+
+def with_rivals(view, first=2.0, floor=2.0):
+    """With the predictions of the first trial and of TF-IDF, at those skills."""
+    for seed, (rival, skill) in enumerate({"first": first, "floor": floor}.items(), 50):
+        predicted = {
+            split: predictions(rows.labels, len(view.task.labels), skill, seed) for split, rows in view.rows.items()
+        }
+        StudyFolder(view.out).save_rival(rival, predicted)
+    view.baseline.update({split: score(view.rows[split].labels, each) for split, each in predicted.items()})
+    return view

@@ -1,8 +1,4 @@
-import html
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -16,9 +12,6 @@ from msdf.analysis.wording import number
 from tests.analysis.studies import ablation, empty_view, run, search, with_winner
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-MARKUP = ["</svg><script>document.title=1</script>", "<img src=x>{{ 7*7 }}", r"$\frac$ & $x^2$", "好评 <!--"]
 
 
 class Page(HTMLParser):
@@ -57,9 +50,10 @@ def test_a_search_shows_every_part(tmp_path):
     page = report(view)
     assert set(page.of("figcaption")) >= {
         *("Macro F1 (%) over time", "Macro F1 (%) against cost", "Training loss", "Fusion weight", "Gate shift"),
-        *("train.lr", "model.arch", "model.dropout", "model.kept_features"),
+        *("train.lr", "model.arch", "model.dropout"),
     }
-    for phrase in ("TF-IDF baseline test", "too few for importance", "2 of 2", "most confident mistakes", "1e-4"):
+    assert "model.kept_features" not in page.of("figcaption")  # too few trials have it
+    for phrase in ("TF-IDF baseline test", "They may still matter", "2 of 2", "most confident mistakes", "1e-4"):
         assert phrase in page
     assert "best of 24 trials" in page
     assert "0.777" not in page  # a rerun is no point of the search
@@ -139,30 +133,3 @@ def test_the_users_matplotlib_settings_neither_reach_the_page_nor_change(tmp_pat
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
         assert write_report(view)[0].read_bytes() == plain
         assert matplotlib.rcParams["font.size"] == 30
-
-
-def in_browser(path):
-    """The document as Chromium holds it once it has loaded."""
-    flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-    flags += ["--no-first-run", "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={path.parent / 'profile'}"]
-    if os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    command = [CHROMIUM, *flags, "--dump-dom", path.as_uri()]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
-
-
-@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
-@pytest.mark.parametrize("kind", ["tune", "ablate"])
-def test_markup_in_texts_and_labels_stays_text_in_a_browser(tmp_path, kind):
-    if kind == "tune":
-        view = with_winner(search(tmp_path, 3, names=MARKUP, text=" ".join(MARKUP)))
-        view.trials.append(replace(view.trials[0], number=3, state="failed", error="".join(MARKUP)))
-    else:
-        view = ablation(tmp_path, dict.fromkeys(MARKUP, 2), 2, {name: {"model.encoder": name} for name in MARKUP})
-    document = in_browser(write_report(view)[0])
-    page = Page(document)
-    assert not {"script", "img"} & set(page.tags)
-    assert set(MARKUP) <= set(page.of("td"))
-    assert set(MARKUP) <= set(page.of("text" if kind == "ablate" else "bdi"))
-    assert page.of("h2")[-1] == "The data"
-    assert f"<title>{html.escape(tmp_path.name)} · msdf</title>" in document

@@ -72,6 +72,13 @@ def test_a_search_s_best_settings_go_to_its_own_architecture(ablation, quick, tm
     assert plan.searcher.variants[0].origin == f"the best settings of {tmp_path}"
 
 
+def test_a_winners_restarts_are_passed_on_only_with_its_epochs(quick, in_process, tmp_path):
+    msdf.train(*quick, "train.epochs=1", "train.restarts=1", out=tmp_path)
+    variants = "ablation.plan={best: {}, short: {train.epochs: 2}, scratch: {model.arch: lstm}}"
+    plan = plan_of("ablate", *quick[:2], variants, f"ablation.start_from={tmp_path}")
+    assert by_variant(plan, "train.restarts") == {"best": (1,), "short": (0,), "scratch": (0,)}
+
+
 def test_after_a_search_seeds_are_fresh_and_another_encoder_has_its_own_recipe(quick, in_process, tmp_path):
     other = save_encoder(tmp_path / "other", hidden_size=24, num_attention_heads=3)
     space = "search.space={train.lr: [7e-5], model.dropout: [0.15], model.num_heads: [16], train.max_length: [5]}"

@@ -24,7 +24,7 @@ def test_the_first_trial_is_the_recipe_and_the_rest_stay_in_range(search):
     trials = play(search("msdf")).trials
     recipe = {"train.lr": 5e-4, "train.head_lr": 1e-3, "model.dropout": 0.3, "model.fusion_init": 0.6}
     assert trials[0].params.items() >= (recipe | {"model.num_heads": 4}).items()
-    assert len({trial.params["train.lr"] for trial in trials}) == 12
+    assert len({(trial.params["train.lr"], trial.params["train.head_lr"]) for trial in trials}) == 12
     assert all(2e-4 <= trial.params["train.lr"] <= 2.5e-3 for trial in trials)
     assert all(trial.settings.items() >= trial.params.items() for trial in trials)
 

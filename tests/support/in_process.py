@@ -23,7 +23,10 @@ def _run_trial(spec, worker, controller):
         _reach(number, what)
         return getattr(worker, what)()
 
-    _reach(number, "started")
+    try:
+        _reach(number, "started")
+    except RuntimeError as error:
+        return controller.fail(number, str(error))
     worker.start(spec, checkpoints.latest(number))
     while number in controller.live:
         try:

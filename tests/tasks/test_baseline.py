@@ -6,8 +6,12 @@ import pytest
 
 from msdf.data.corpus import Corpus, DataReport, Split
 from msdf.tasks import baseline
-from msdf.tasks.baseline import score_baseline
+from msdf.tasks.baseline import predict_baseline
 from msdf.tasks.classification import Classification
+
+
+def score_baseline(data):
+    return data.score(predict_baseline(data))
 
 
 def split(texts, labels):

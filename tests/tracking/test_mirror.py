@@ -15,7 +15,7 @@ import msdf
 from msdf.tracking.store import import_mlflow
 from tests.support.in_process import at
 from tests.support.processes import Command, free_port, is_listening, until
-from tests.support.whole import assert_whole, files_holding, finished_trials
+from tests.support.whole import assert_whole, files_holding, finished_trials, runs_of
 
 pytestmark = pytest.mark.usefixtures("in_process")
 SECRET = "hunter2-of-the-tests"
@@ -139,3 +139,11 @@ def test_a_server_that_never_answers_hardly_delays_training(quick, tmp_path):
         with at(0, "started", note_the_time):
             summary = msdf.train(*quick, "model.arch=cls", f"tracking.uri={uri}", out=tmp_path / "out", quiet=True)
     assert summary["status"] == "finished" and waited[0] < 25  # a request's own limit is 30 s
+
+
+def test_the_mark_moves_when_more_trials_find_another_winner(quick, tmp_path):
+    search = [*quick, "search.space={train.lr: [1.0e-9, 3.0e-3]}", "search.prune=false", "search.metric=loss"]
+    search += ["train.head_lr=1e-9", "train.epochs=6", "model.linear_probe=false"]
+    for trials, marks in ((1, ["true"]), (2, [None, "true"])):
+        msdf.tune({"train": {"lr": 1e-9}}, *search, f"search.trials={trials}", out=tmp_path)
+        assert [run.data.tags.get("msdf.winner") for run in runs_of(tmp_path)[1]] == marks

@@ -150,4 +150,4 @@ def _claim(tested: list[Judged], verdict: str, metric: str) -> str | None:
 
 
 def _name(variant: Judged) -> str:
-    return f"“{one_line(variant['name'], 60)}”"
+    return f"“{one_line(variant['name'], 120)}”"

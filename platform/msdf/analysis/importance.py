@@ -4,17 +4,21 @@ Optuna's importance is not used: it ignores pruned trials, and its shares sum to
 """
 
 from dataclasses import dataclass
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import fdtrc
 
 from msdf.analysis.finding import value_of
 from msdf.analysis.wording import setting
 from msdf.search.view import Trial
+from msdf.tasks.task import find_metric
 
 FEWEST_TRIALS = 6  # under this, no importance is given at all
 MOST_CHOICES = 6  # a number that takes no more values than this is read as a choice among them
-MOST_BINS = 8
+MOST_DEGREE = 6
+LEVEL = 0.02  # of the F tests together: a sampler's trials are not independent, so 5% would let 9% through
 
 
 @dataclass(frozen=True)
@@ -60,28 +64,53 @@ def varied_parameters(trials: list[Trial], metric: str) -> list[Parameter]:
 def importance(parameters: list[Parameter], metric: str) -> dict[str, float]:
     """The share of the variance in the trials' ranks that each parameter explains, largest first.
 
-    Ranks keep one collapsed trial from deciding everything, and let pruned trials count, as joint last.
-    The strongest parameter's effect is taken out before the next is measured: a sampler that closes in on
-    good values makes parameters move together, and one would otherwise get credit for another.
+    Ranks keep one collapsed trial from deciding everything. Parameters enter a regression one at a time, the surest
+    first, while an F test tells their effect from chance; the rest get 0. So one that only moves with another, as
+    happens when a sampler closes in on good values, gets no credit.
     """
-    merits = {
-        trial.number: -np.inf if trial.state == "pruned" else trial.merit(metric)
-        for parameter in parameters
-        for trial in parameter.trials
-    }
+    merits = _final_merits({trial.number: trial for parameter in parameters for trial in parameter.trials}, metric)
     if len(merits) < FEWEST_TRIALS or len(set(merits.values())) < 2:
         return {}
-    unexplained = _ranks(np.array(list(merits.values())))
-    total, position = unexplained.var() * len(merits), {number: index for index, number in enumerate(merits)}
-    waiting = {p.key: ([position[trial.number] for trial in p.trials], _groups(p)) for p in parameters}
-    shares = {}
+    ranks = _ranks(np.array(list(merits.values())))
+    waiting = {parameter.key: _terms(parameter, list(merits)) for parameter in parameters}
+    design, shares = np.ones((len(ranks), 1)), dict.fromkeys(waiting, 0.0)
     while waiting:
-        effects = {key: _effect(unexplained[rows], groups) for key, (rows, groups) in waiting.items()}
-        key = max(effects, key=lambda key: effects[key][0])
-        (rows, _), (squares, shifts) = waiting.pop(key), effects[key]
-        shares[key] = float(squares / total)
-        unexplained[rows] -= shifts
+        before = _fit(design, ranks)
+        fits = {key: _fit(np.hstack([design, terms]), ranks) for key, terms in waiting.items()}
+        chances = {key: _chance(before, after) for key, after in fits.items()}
+        if chances[key := min(chances, key=chances.__getitem__)] > LEVEL / len(parameters):
+            break
+        shares[key] = float((before.variance - fits[key].variance) / ranks.var(ddof=1))
+        design = np.hstack([design, waiting.pop(key)])
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+def _final_merits(trials: dict[int, Trial], metric: str) -> dict[int, float]:
+    """A pruned trial counts at its last score, plus what the complete ones gained from that point on."""
+    merit = find_metric(metric).merit
+    gains: dict[tuple[str, float], list[float]] = {}
+    for trial in trials.values():
+        if trial.state == "complete":
+            for stage, score in _stages(trial, metric).items():
+                gains.setdefault(stage, []).append(trial.merit(metric) - merit(score))
+    typical = {stage: fmean(each) for stage, each in gains.items()}
+
+    def projected(trial: Trial) -> float:
+        stages = list(_stages(trial, metric).items())
+        return merit(stages[-1][1]) + typical.get(stages[-1][0], 0) if stages else -np.inf
+
+    return {number: t.merit(metric) if t.state == "complete" else projected(t) for number, t in trials.items()}
+
+
+def _stages(trial: Trial, metric: str) -> dict[tuple[str, float], float]:
+    """Its scores in order, by the pruning check or else the epoch at which each was taken."""
+    stages = {}
+    for point in trial.curve:
+        if "percent" in point:
+            stages["percent", point["percent"]] = point["probe"]
+        elif "validation" in point:
+            stages["epoch", point["epoch"]] = point["validation"][metric]
+    return stages
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -90,20 +119,39 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(values))
 
 
-def _groups(parameter: Parameter) -> np.ndarray:
-    """A group for each trial: its choice, or its quantile of a range, which makes the scale irrelevant."""
-    names = [setting(value) for value in parameter.values]
+def _terms(parameter: Parameter, numbers: list[int]) -> np.ndarray:
+    """A row for each trial: which choice it has, or a polynomial of its place in a range, so that no scale matters.
+
+    The columns are centred on the trials that have the key, as having it is the doing of another key.
+    """
+    on_range = np.array([parameter.continuous and is_number(value) for value in parameter.values])
+    names = np.where(on_range, "", [setting(value) for value in parameter.values])
+    columns = (names[:, None] == np.unique(names)).astype(float)
     if parameter.continuous:
-        bins = int(np.clip(np.sqrt(len(parameter.numbers)) // 1.4, 2, MOST_BINS))
-        quantiles = iter(_ranks(np.array(parameter.numbers)) * bins)
-        names = [f"bin {int(next(quantiles))}" if is_number(value) else setting(value) for value in parameter.values]
-    return np.unique(names, return_inverse=True)[1]
+        degree, places = int(np.clip(np.sqrt(on_range.sum()) / 2.5, 2, MOST_DEGREE)), np.zeros(len(names))
+        places[on_range] = 2 * _ranks(np.array(parameter.numbers)) - 1
+        columns = np.hstack([columns, places[:, None] ** np.arange(1, degree + 1)])
+    terms, row_of = np.zeros((len(numbers), columns.shape[1])), {number: row for row, number in enumerate(numbers)}
+    terms[[row_of[trial.number] for trial in parameter.trials]] = columns - columns.mean(0)
+    return terms
 
 
-def _effect(ranks: np.ndarray, groups: np.ndarray) -> tuple[float, np.ndarray]:
-    """The sum of squares between groups, less what as many groups explain by chance, and each trial's part in it."""
-    sizes = np.bincount(groups)
-    shifts = (np.bincount(groups, ranks) / sizes)[groups] - ranks.mean()
-    between, spare = np.square(shifts).sum(), len(ranks) - len(sizes)
-    by_chance = (len(sizes) - 1) * (ranks.var() * len(ranks) - between) / spare if spare else between
-    return (between - by_chance, shifts) if between > by_chance else (0.0, np.zeros_like(shifts))
+class _Fit(NamedTuple):
+    squares: float  # of the residuals
+    freedom: int
+
+    @property
+    def variance(self) -> float:
+        return self.squares / self.freedom
+
+
+def _fit(design: np.ndarray, ranks: np.ndarray) -> _Fit:
+    weights, _, rank, _ = np.linalg.lstsq(design, ranks, rcond=1e-9)
+    return _Fit(float(np.square(ranks - design @ weights).sum()) + 1e-12, len(ranks) - int(rank))
+
+
+def _chance(before: _Fit, after: _Fit) -> float:
+    """That terms with no effect would improve the fit as much."""
+    if not (added := before.freedom - after.freedom) or not after.freedom:
+        return 1.0
+    return float(fdtrc(added, after.freedom, max(before.squares - after.squares, 0) / added / after.variance))

@@ -16,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from msdf.analysis.costs import cost, costs_differ, pareto_front
 from msdf.analysis.finding import ranked, value_of
 from msdf.analysis.importance import Parameter, choices, is_number
 from msdf.analysis.verdicts import Judged
@@ -23,10 +24,7 @@ from msdf.analysis.wording import (
     baseline_label,
     columns,
     count,
-    in_percent,
     metric_heading,
-    metric_name,
-    number,
     one_line,
     scale,
     setting,
@@ -39,16 +37,16 @@ INK, MUTED, FAINT, GRID = "#1c2430", "#667085", "#b4bcc8", "#e9ecf1"
 BLUE, ORANGE, GREEN, RED = "#2563b8", "#d9730d", "#16805a", "#c2362f"
 PALETTE = (BLUE, ORANGE, GREEN, RED, "#7d53c1", "#0e9bb0", "#c8559c", "#8a6a3b", "#8a9a1b", "#4a5565")
 
-# Widths in inches. The page draws an inch as 100 pixels.
-FULL, HALF, THIRD = 9.6, 4.65, 3.05
-COLUMN_WIDTH = 0.075  # of one character of a label
+# Widths in inches. The page draws an inch as 100 pixels, and a phone shrinks the wider by a quarter.
+HALF, THIRD = 4.65, 3.05
+COLUMN_WIDTH = 0.09  # of one character of a label
 MOST_VECTOR_DOTS = 500
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text, for the browser to set in a font that has its glyphs
     "svg.hashsalt": "msdf",  # the same study gives the same page
     "text.parse_math": False,
-    "font.size": 9,
+    "font.size": 10,
     "text.color": INK,
     "axes.labelcolor": MUTED,
     "axes.edgecolor": FAINT,
@@ -70,7 +68,6 @@ MOST_NAMED_ON_FRONT = 6
 MOST_SIGNALS = 4
 
 Points = list[tuple[float, float]]
-VERDICT_COLORS = {"reference": INK, "better": GREEN, "worse": RED, "unclear": MUTED}
 
 
 @dataclass(frozen=True)
@@ -91,8 +88,8 @@ def plot_style() -> Iterator[None]:
         yield
 
 
-def _new_axes(width: float, height: float = 2.7, left: float = 0.55, right: float = 0.15, bottom: float = 0.5) -> Axes:
-    figure = Figure(figsize=(width, height))
+def _new_axes(width: float, height: float = 2.7, bottom: float = 0.5) -> Axes:
+    figure, left, right = Figure(figsize=(width, height)), 0.65, 0.25
     axes = figure.add_axes((left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + 0.1) / height))
     # Ticks are most of the cost of drawing, so there are few.
     axes.xaxis.set_major_locator(MaxNLocator(round(width) + 1, steps=[1, 2, 5, 10]))
@@ -134,24 +131,24 @@ def _log_x(axes: Axes) -> None:
     """A logarithmic x axis with plain labels. Call it after plotting."""
     axes.set_xscale("log")
     low, high = axes.get_xlim()
-    steps = (1,) if high / low > 200 else (1, 3) if high / low > 20 else (1, 2, 5)
-    axes.xaxis.set_major_locator(LogLocator(subs=steps, numticks=7) if high / low > 5 else MaxNLocator(4))
+    steps = (1,) if high / low > 100 else (1, 3) if high / low > 12 else (1, 2, 5)
+    axes.xaxis.set_major_locator(LogLocator(subs=steps, numticks=5) if high / low > 5 else MaxNLocator(3))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: setting(float(value))))
 
 
-def _choice_x(axes: Axes, names: list[str]) -> None:
-    """One tick for each choice. Names too long to stand side by side are slanted."""
+def _choice_x(axes: Axes, names: list[str]) -> str:
+    """One tick for each choice. Names too long to stand side by side are numbered, and the key is returned."""
     figure = axes.get_figure(root=True)
     assert figure is not None
-    box, (width, height) = axes.get_position(), figure.get_size_inches()
-    slanted = max(map(columns, names)) * COLUMN_WIDTH > box.width * width / len(names)
-    style: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    if slanted:
-        axes.set_position((box.x0, 0.8 / height, box.width, box.y1 - 0.8 / height))
-        names = [one_line(name, 16, keep_end="/" in name) for name in names]  # a hub name differs at its end
-    axes.set_xticks(range(len(names)), names, **style)
+    room = axes.get_position().width * figure.get_size_inches()[0] / len(names) / COLUMN_WIDTH
     axes.set_xlim(-0.5, len(names) - 0.5)
+    if max(map(columns, names)) + 1 <= room:
+        axes.set_xticks(range(len(names)), names)
+        return ""
+    places = range(0, len(names), math.ceil(4 / room))
+    axes.set_xticks(places, [f"#{place + 1}" for place in places])
+    return "\n".join(f"#{place} {name}" for place, name in enumerate(names, 1))
 
 
 def progress_plot(trials: list[Trial], best: Trial, metric: str, baseline: tuple[str, float] | None) -> Plot:
@@ -194,40 +191,34 @@ def parameter_plot(parameter: Parameter, best: Trial, metric: str) -> Plot:
     placed = [trial for trial in parameter.trials if trial.number in places]
     scored = [trial for trial in placed if value_of(trial, metric) is not None]
     _dots(axes, [places[trial.number] for trial in scored], _heights(scored, metric), BLUE)
-    if best.number in places:
-        _mark_best(axes, places[best.number], _heights([best], metric)[0])
-    if pruned := [places[trial.number] for trial in placed if trial.state == "pruned"]:
-        style = {"marker": "|", "markersize": 7, "markeredgewidth": 1, "transform": axes.get_xaxis_transform()}
-        _dots(axes, pruned, [0.035] * len(pruned), MUTED, **style)
+    # By its value, as an extension is not among the parameter's trials.
+    twins = [
+        t for t in placed if parameter.key in best.params and t.params[parameter.key] == best.params[parameter.key]
+    ]
+    if twins:
+        _mark_best(axes, places.get(best.number, places[twins[0].number]), _heights([best], metric)[0])
+    pruned = [trial for trial in placed if trial.state == "pruned" and trial.last_score(metric) is not None]
+    hollow = {"markerfacecolor": "none", "markeredgewidth": 1}
+    _dots(axes, [places[trial.number] for trial in pruned], _heights(pruned, metric), MUTED, **hollow)
     axes.margins(y=0.12)
-    if not scored:
-        axes.set_yticks([])
-    if names:
-        _choice_x(axes, names)
-    elif parameter.logarithmic:
+    note = _choice_x(axes, names) if names else ""
+    if not names and parameter.logarithmic:
         _log_x(axes)
-    unplaced = [value for value in parameter.values if not names and not is_number(value)]
-    note = f"Not shown: {count(len(unplaced), 'trial')} with {' or '.join(choices(unplaced))}." if unplaced else ""
+    if unplaced := [value for value in parameter.values if not names and not is_number(value)]:
+        note = f"Not shown: {count(len(unplaced), 'trial')} with {' or '.join(choices(unplaced))}."
     return Plot(one_line(parameter.key), _to_svg(axes), note=note)
-
-
-def pareto_front(trials: list[Trial], metric: str) -> list[Trial]:
-    """The trials that no other beats on both score and cost, cheapest first."""
-    front: list[Trial] = []
-    for trial in sorted(trials, key=lambda trial: (trial.inference_ms, -trial.merit(metric))):
-        if not front or trial.merit(metric) > front[-1].merit(metric):
-            front.append(trial)
-    return front
 
 
 def cost_plot(trials: list[Trial], best: Trial, metric: str) -> Plot | None:
     timed = [trial for trial in ranked(trials, metric) if trial.inference_ms]
-    if len(timed) < 2:
+    if not costs_differ(timed):
         return None
-    front, costs = pareto_front(timed, metric), _costs(timed)
+    front, costs = pareto_front(timed, metric), list(map(cost, timed))
     axes = _new_axes(HALF)
     _dots(axes, costs, _heights(timed, metric), FAINT, alpha=0.8)
-    axes.step(_costs(front), _heights(front, metric), "o-", where="post", color=BLUE, linewidth=1.3, markersize=5)
+    axes.step(
+        list(map(cost, front)), _heights(front, metric), "o-", where="post", color=BLUE, linewidth=1.3, markersize=5
+    )
     if best.inference_ms:
         _mark_best(axes, best.inference_ms, _heights([best], metric)[0])
     if max(costs) > 10 * min(costs):
@@ -235,16 +226,12 @@ def cost_plot(trials: list[Trial], best: Trial, metric: str) -> Plot | None:
     axes.set_xlabel("inference, ms per row")
     named = [str(trial.number) for trial in front[-MOST_NAMED_ON_FRONT:]]
     note = f"Trials on the front, from cheapest to best: {'… ' * (len(front) > len(named))}{', '.join(named)}."
-    legend = {"Pareto front": BLUE, "beaten on both": FAINT, f"trial {best.number}": ORANGE}
+    legend = {"Pareto front": BLUE, "no better for their cost": FAINT, f"trial {best.number}": ORANGE}
     return Plot(f"{metric_heading(metric)} against cost", _to_svg(axes), legend, note)
 
 
 def _heights(trials: list[Trial], metric: str) -> list[float]:
-    return [(trial.validation or {})[metric] * scale(metric) for trial in trials]
-
-
-def _costs(trials: list[Trial]) -> list[float]:
-    return [trial.inference_ms or 0.0 for trial in trials]
+    return [(trial.last_score(metric) or 0.0) * scale(metric) for trial in trials]
 
 
 @dataclass(frozen=True)
@@ -303,7 +290,7 @@ def _curve_plot(bundles: list[Bundle], title: str, read: Callable[[Trial], Point
     drawn = [(bundle, lines) for bundle in bundles if (lines := [line for t in bundle.trials if (line := read(t))])]
     if not drawn:
         return None
-    axes = _new_axes(HALF, 2.4, left=0.65)
+    axes = _new_axes(HALF, 2.4)
     for bundle, lines in drawn:
         # A bundle is one artist: gaps part its lines, and a dot ends each, so that a single point shows too.
         x, y = zip(*(point for line in lines for point in (*line, (math.nan, math.nan))), strict=True)
@@ -316,40 +303,7 @@ def _curve_plot(bundles: list[Bundle], title: str, read: Callable[[Trial], Point
     return Plot(title, _to_svg(axes), legend, note)
 
 
-def forest_plot(variants: list[Judged], metric: str) -> Plot | None:
-    """Each variant's difference from the reference, with its interval and verdict."""
-    if all(variant["delta"] is None for variant in variants[1:]):
-        return None
-    names = [one_line(variant["name"], 44) for variant in variants]
-    left = 0.3 + COLUMN_WIDTH * 1.1 * max(map(columns, names))
-    axes = _new_axes(FULL, 0.7 + 0.36 * len(variants), left=left, right=1.6)
-    axes.axvline(0, color=INK, linewidth=0.9)
-    beside = axes.get_yaxis_transform()
-    for row, (name, variant) in enumerate(zip(names, variants, strict=True)):
-        color, is_reference = VERDICT_COLORS[variant["verdict"]], row == 0
-        if variant["interval"]:
-            ends = [end * scale(metric) for end in variant["interval"]]
-            axes.plot(ends, [row, row], color=color, linewidth=5, alpha=0.3, solid_capstyle="butt")
-        if variant["delta"] is not None:
-            axes.plot(variant["delta"] * scale(metric), row, "D" if is_reference else "o", color=color, markersize=6.5)
-        outcome = "no result" if variant["delta"] is None else variant["verdict"]
-        if variant["delta"] is not None and not is_reference:
-            outcome = f"{number(metric, variant['delta'], signed=True)} {outcome}"
-        axes.annotate(name, (0, row), (-10, 0), beside, "offset points", ha="right", va="center", size=10)
-        axes.annotate(outcome, (1, row), (14, 0), beside, "offset points", va="center", size=10, color=color)
-    axes.set(yticks=[], ylim=(len(variants) - 0.4, -0.6))
-    axes.grid(axis="x")
-    unit = ", in points" if in_percent(metric) else ""
-    better = "left" if find_metric(metric).mode == "min" else "right"
-    axes.set_xlabel(f"{metric_name(metric)} less the reference's{unit} ({better} is better)")
-    note = (
-        "A bar that crosses the line is unclear: this study cannot tell the two apart, which does not make them equal."
-    )
-    has_bars = any(variant["interval"] for variant in variants)
-    return Plot("", _to_svg(axes), note=note if has_bars else "An interval needs at least two seeds.")
-
-
-def sweep_plot(view: StudyView, variants: list[Judged], metric: str, width: float) -> Plot | None:
+def sweep_plot(view: StudyView, variants: list[Judged], metric: str) -> Plot | None:
     """A score along a swept key, with a line for each value of a second key."""
     # A plan may hold named variants beside its sweep, and they have no place on this axis.
     swept = [variant for variant in variants if variant["changes"].keys() >= set(view.swept)]
@@ -365,7 +319,7 @@ def sweep_plot(view: StudyView, variants: list[Judged], metric: str, width: floa
         line = " ".join(f"{key}={setting(at[key])}" for key in across)
         lines.setdefault(line, {})[names.index(setting(at[along]))] = variant
 
-    axes, legend = _new_axes(width, 3.1), dict(zip(lines, cycle(PALETTE), strict=False))
+    axes, legend = _new_axes(HALF, 2.9, bottom=0.3), dict(zip(lines, cycle(PALETTE), strict=False))
     for line, by_place in lines.items():
         x = sorted(by_place)
         means = np.array([by_place[place]["scores"][metric] for place in x]) * scale(metric)
@@ -373,6 +327,6 @@ def sweep_plot(view: StudyView, variants: list[Judged], metric: str, width: floa
         axes.fill_between(x, means - spreads, means + spreads, color=legend[line], alpha=0.14, linewidth=0)
         axes.plot(x, means, "o-", color=legend[line], linewidth=1.6, markersize=5)
     baseline = _baseline_line(axes, view.best_baseline(view.job.ablation.split, metric), metric)
-    _choice_x(axes, names)
+    note = _choice_x(axes, names)
     title = f"{metric_heading(metric)} by {one_line(along)}"
-    return Plot(title, _to_svg(axes), (legend if across else {}) | baseline)
+    return Plot(title, _to_svg(axes), (legend if across else {}) | baseline, note)

@@ -8,8 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from msdf.analysis import plots, tables, wording
 from msdf.analysis.finding import Outcome, finding, outcome_of, ranked, search_trials
-from msdf.analysis.importance import importance, varied_parameters
-from msdf.analysis.plots import BLUE, FAINT, FULL, HALF, ORANGE, PALETTE, Bundle
+from msdf.analysis.forest import forest_plot
+from msdf.analysis.gains import gains_of
+from msdf.analysis.importance import FEWEST_TRIALS, importance, varied_parameters
+from msdf.analysis.plots import BLUE, FAINT, ORANGE, PALETTE, Bundle
 from msdf.analysis.verdicts import Judged, judge, rare_classes, study_metric
 from msdf.files import write_text
 from msdf.search.view import StudyView, Trial
@@ -17,7 +19,7 @@ from msdf.tasks.baseline import baseline_rows, probe_row_limit
 
 MOST_PARAMETER_PLOTS = 12
 MOST_CURVES = 20  # of each kind of trial
-TRIALS_PER_PARAMETER, ENOUGH_TRIALS = 10, 30  # what importance needs to be more than a hint
+TRIALS_PER_PARAMETER, ENOUGH_TRIALS = 10, 30  # what it takes to find all but small effects
 
 
 def write_report(view: StudyView, variants: list[Judged] | None = None) -> list[Path]:
@@ -69,6 +71,7 @@ def _render(template: str, context: dict[str, Any]) -> str:
         lstrip_blocks=True,
     )
     environment.globals["words"] = wording
+    environment.filters["columns"] = wording.columns
     return environment.get_template(template).render(context)
 
 
@@ -76,6 +79,7 @@ def _search_page(view: StudyView) -> dict[str, Any]:
     outcome = outcome_of(view)
     page = {
         "outcome": outcome,
+        "gains": gains_of(view),
         "scores": tables.search_score_table(view, outcome),
         "curves": plots.curve_plots(_bundles(view, outcome), view.job.search.metric),
     }
@@ -88,19 +92,23 @@ def _search(view: StudyView, outcome: Outcome) -> dict[str, Any]:
     if len(trials) < 2 or not scored:
         return {"reruns": reruns}
     best = next((trial for trial in scored if trial.number == outcome.number), scored[0])
-    parameters = varied_parameters(trials, metric)
+    parameters = varied_parameters([trial for trial in trials if trial.is_sampled], metric)
     shares = importance(parameters, metric)
     parameters.sort(key=lambda parameter: -shares.get(parameter.key, 0))
+    keys = [parameter.key for parameter in parameters] + ["train.restarts"] * any(not t.is_sampled for t in trials)
     overview = plots.progress_plot(trials, best, metric, view.best_baseline("validation", metric))
     return {
         "reruns": reruns,
         "overview": [plot for plot in (overview, plots.cost_plot(trials, best, metric)) if plot],
-        "leaders": tables.leader_table(view, outcome, [parameter.key for parameter in parameters]),
-        "importance": shares,
-        "trials_had": len(scored) + sum(trial.state == "pruned" for trial in trials),
+        "leaders": tables.leader_table(view, outcome, keys),
+        "importance": {key: share for key, share in shares.items() if share},
+        "no_effect": [key for key, share in shares.items() if not share],
+        "trials_had": len({trial.number for parameter in parameters for trial in parameter.trials}),
         "trials_needed": max(ENOUGH_TRIALS, TRIALS_PER_PARAMETER * len(parameters)),
         "parameter_plots": [
-            plots.parameter_plot(parameter, best, metric) for parameter in parameters[:MOST_PARAMETER_PLOTS]
+            plots.parameter_plot(parameter, best, metric)
+            for parameter in parameters[:MOST_PARAMETER_PLOTS]
+            if len(parameter.trials) >= FEWEST_TRIALS
         ],
         "parameter_count": len(parameters),
     }
@@ -136,13 +144,13 @@ def _mistakes(view: StudyView, trial: Trial) -> dict[str, Any]:
 
 def _ablation_page(view: StudyView, variants: list[Judged]) -> dict[str, Any]:
     metrics = tables.shown_metrics(view, variants)
-    sweeps = [plots.sweep_plot(view, variants, metric, FULL if len(metrics) == 1 else HALF) for metric in metrics]
+    sweeps = [plots.sweep_plot(view, variants, metric) for metric in metrics]
     bundles = [
         Bundle(wording.one_line(variant.name), color, [trial for trial in view.trials if trial.variant == variant.name])
         for variant, color in zip(view.variants, PALETTE, strict=False)
     ]
     return {
-        "forest": plots.forest_plot(variants, metrics[0]),
+        "forest": forest_plot(variants, metrics[0]),
         "verdicts": tables.verdict_table(view, variants),
         "rare_classes": sorted(rare_classes(view)) if "rare_recall" in metrics else [],
         "sweeps": [plot for plot in sweeps if plot],

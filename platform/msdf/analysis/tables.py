@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from dataclasses import dataclass
-from statistics import fmean, median, stdev
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
 
+from msdf.analysis.costs import cost, costs_differ
 from msdf.analysis.finding import Outcome, ranked, search_trials, value_of
 from msdf.analysis.verdicts import Judged, study_metric
 from msdf.analysis.wording import (
@@ -17,6 +18,7 @@ from msdf.analysis.wording import (
     as_text,
     assignments,
     baseline_label,
+    columns,
     count,
     duration,
     in_percent,
@@ -41,6 +43,8 @@ _LATEX_ESCAPES = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", MINUS: "$-$", MISSING: "--"}
 )
+_TEXT_COLUMNS = 20
+LONGEST_LABEL = 300
 MOST_LISTED = 10
 MOST_CLASSES_IN_MATRIX = 16
 MOST_MISTAKES = 15
@@ -53,6 +57,16 @@ class Table:
     text_columns: tuple[int, ...] = (0,)  # the others hold numbers, and align right
     marked: int | None = None  # the row that stands out
     caption: str = ""
+
+    @property
+    def least_width(self) -> int:
+        """In pixels, roughly. Headings break between words, text breaks anywhere, and numbers do not break."""
+        total = 0
+        for column, (heading, *cells) in enumerate(zip(self.header, *self.rows, strict=True)):
+            widest = max(map(columns, cells), default=0)
+            widest = min(widest, _TEXT_COLUMNS) if column in self.text_columns else widest
+            total += 18 + max(9 * widest, *(8 * columns(word) for word in heading.split()))
+        return total
 
 
 def markdown(table: Table) -> str:
@@ -110,18 +124,21 @@ def search_score_table(view: StudyView, outcome: Outcome | None) -> Table:
 def leader_table(view: StudyView, outcome: Outcome, keys: list[str]) -> Table:
     metric = view.job.search.metric
     leaders = ranked(search_trials(view), metric)[:MOST_LISTED]
+    timed = costs_differ(leaders)
     rows = [
         [
             str(trial.number),
             number(metric, value_of(trial, metric)),
             *(setting(trial.params[key]) if key in trial.params else MISSING for key in keys),
-            magnitude(trial.inference_ms),
-            duration(trial.seconds),
+            *[magnitude(trial.inference_ms)] * timed,
+            duration(trial.whole_seconds),
         ]
         for trial in leaders
     ]
-    header = ["Trial", metric_heading(metric), *(key.split(".", 1)[-1] for key in keys), "ms per row", "Time"]
-    return Table(header, rows, marked=_position(outcome.number, [trial.number for trial in leaders]))
+    header = ["Trial", metric_heading(metric), *(key.split(".", 1)[-1] for key in keys)]
+    header += [*["ms per row"] * timed, "Time"]
+    texts = (column for column in range(len(header)) if any(columns(row[column]) > _TEXT_COLUMNS for row in rows))
+    return Table(header, rows, (0, *texts), marked=_position(outcome.number, [trial.number for trial in leaders]))
 
 
 def rerun_table(view: StudyView, outcome: Outcome) -> Table:
@@ -152,7 +169,7 @@ class Confusion:
 
 
 def confusion_table(task: Task, rows: Rows, predictions: np.ndarray) -> Confusion | None:
-    matrix, names = task.confusion(rows.labels, predictions), task.labels
+    matrix, names = task.confusion(rows.labels, predictions), [one_line(name, LONGEST_LABEL) for name in task.labels]
     if matrix is None:
         return None
     if len(names) <= MOST_CLASSES_IN_MATRIX:
@@ -178,7 +195,11 @@ def class_table(task: Task, rows: Rows, predictions: np.ndarray) -> Table:
     return Table(
         ["Class", "Rows", *map(metric_heading, metrics)],
         [
-            [one_line(name, 80), f"{scores['support']:,}", *(number(metric, scores[metric]) for metric in metrics)]
+            [
+                one_line(name, LONGEST_LABEL),
+                f"{scores['support']:,}",
+                *(number(metric, scores[metric]) for metric in metrics),
+            ]
             for name, scores in classes
             if scores["support"]
         ],
@@ -191,7 +212,7 @@ def mistake_table(task: Task, rows: Rows, predictions: np.ndarray) -> Table | No
         return None
     header = ["Text", *next(iter(mistakes.values()), {})]
     lines = [
-        [one_line(rows.texts[row], 400), *(one_line(cell, 40) for cell in cells.values())]
+        [one_line(rows.texts[row], 400), *(one_line(cell, LONGEST_LABEL) for cell in cells.values())]
         for row, cells in mistakes.items()
     ]
     return Table(header, lines, text_columns=tuple(range(len(header) - 1)))
@@ -234,15 +255,18 @@ def verdict_table(view: StudyView, variants: list[Judged]) -> Table:
 
 def ablation_score_table(view: StudyView, variants: list[Judged]) -> Table:
     """Every headline score, and what each variant costs."""
-    rows = []
+    rows, typical = [], []
     for variant in variants:
         trials = [trial for trial in view.trials if trial.variant == variant["name"] and trial.state == "complete"]
-        sizes = [trial.parameters for trial in trials if trial.parameters is not None]
-        times = [trial.inference_ms for trial in trials if trial.inference_ms is not None]
+        middle = sorted(trials, key=cost)[(len(trials) - 1) // 2 :][:1]
         scores = (number(metric, variant["scores"].get(metric)) for metric in view.task.headline_metrics)
-        costs = (magnitude(median(values) if values else None) for values in (sizes, times))
+        costs = [magnitude(middle[0].parameters), magnitude(middle[0].inference_ms)] if middle else [MISSING] * 2
         rows.append([one_line(variant["name"]), *scores, *costs])
-    return Table(["Variant", *map(metric_heading, view.task.headline_metrics), "Parameters", "ms per row"], rows)
+        typical += middle
+    header = ["Variant", *map(metric_heading, view.task.headline_metrics), "Parameters", "ms per row"]
+    if costs_differ(typical):
+        return Table(header, rows)
+    return Table(header[:-1], [row[:-1] for row in rows], caption="No variant is clearly slower to serve than another.")
 
 
 def origin_table(variants: list[Judged]) -> Table:
@@ -255,16 +279,16 @@ def origin_table(variants: list[Judged]) -> Table:
 
 def verdict_csv(view: StudyView, variants: list[Judged]) -> str:
     metrics = list(dict.fromkeys(metric for variant in variants for metric in variant["scores"]))
-    columns = ["name", "split", "metric", "seeds", "failed", "mean", "std", "delta", "low", "high", "detectable"]
-    columns += ["verdict", *metrics, "changes", "origin"]
+    fields = ["name", "split", "metric", "seeds", "failed", "mean", "std", "delta", "low", "high", "detectable"]
+    fields += ["verdict", *metrics, "changes", "origin"]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(fields)
     for variant in variants:
         low, high = variant["interval"] or (None, None)
         record = variant | variant["scores"] | {"low": low, "high": high, "changes": assignments(variant["changes"])}
         record |= {"split": view.job.ablation.split, "metric": study_metric(view)}
-        writer.writerow(_csv_cell(record.get(column)) for column in columns)
+        writer.writerow(_csv_cell(record.get(field)) for field in fields)
     return text.getvalue()
 
 

@@ -54,7 +54,22 @@ def compare(
         return Comparison(paired=1, delta=delta)
     pairs = [(reference[seed], variant[seed]) for seed in seeds]
     margin = float(margin_of_error(seed_deltas, _variance_over_rows(pairs, metric), comparisons)) + _bias(pairs, delta)
-    return Comparison(len(seeds), delta, margin, VERDICTS[int(direction(find_metric(metric).merit(delta), margin))])
+    return Comparison(len(seeds), delta, margin, _verdict(delta, margin, metric))
+
+
+def compare_models(reference: Measurement, other: Measurement, metric: str, comparisons: int) -> Comparison:
+    """Two models as they are. The margin covers the sampling of rows, and not what other seeds would have given."""
+    pairs, delta = [(reference, other)], other.value - reference.value
+    margin = float(ndtri(_level(comparisons))) * _variance_over_rows(pairs, metric) ** 0.5 + _bias(pairs, delta)
+    return Comparison(1, delta, margin, _verdict(delta, margin, metric))
+
+
+def _level(comparisons: int) -> float:
+    return 1 - FALSE_CLAIM_RATE / (2 * comparisons)
+
+
+def _verdict(delta: float, margin: float, metric: str) -> str:
+    return VERDICTS[int(direction(find_metric(metric).merit(delta), margin))]
 
 
 def _variance_over_rows(pairs: Pairs, metric: str) -> float:
@@ -84,7 +99,7 @@ def margin_of_error(seed_deltas: np.ndarray, variance_over_rows: float | np.ndar
     whenever they happen to agree.
     """
     seeds = seed_deltas.shape[-1]
-    level = 1 - FALSE_CLAIM_RATE / (2 * comparisons)
+    level = _level(comparisons)
     from_seeds = stdtrit(seeds - 1, level) ** 2 * seed_deltas.var(-1, ddof=1) / seeds
     from_rows = ndtri(level) ** 2 * variance_over_rows
     return np.sqrt(from_seeds + from_rows)

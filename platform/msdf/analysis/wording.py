@@ -102,16 +102,15 @@ def assignments(settings: Settings) -> str:
     return " ".join(f"{key}={setting(value)}" for key, value in settings.items())
 
 
-def one_line(text: str, width: int | None = None, keep_end: bool = False) -> str:
+def one_line(text: str, width: int | None = None) -> str:
     """Printable text on one line, cut to `width` columns."""
     text = " ".join(_UNPRINTABLE.sub(" ", text).split())
     if width is None or columns(text[: width + 1]) <= width:
         return text
-    step = -1 if keep_end else 1
-    kept = text[::step][: width - 1]
+    kept = text[: width - 1]
     while columns(kept) >= width:
         kept = kept[:-1]
-    return (kept + "…")[::step]
+    return kept + "…"
 
 
 def columns(text: str) -> int:

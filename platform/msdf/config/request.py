@@ -18,9 +18,9 @@ from msdf.errors import UserError
 from msdf.models.heads.options import BUILT_IN
 
 # Version 0.1.0 lacked these keys. A study's digests leave them out while they are off, so its trials keep theirs.
-_PLAIN_ENDING = {"train.epoch_margin": 0, "search.average": 0, "search.refit": False}
+_PLAIN_ENDING = {"train.epoch_margin": 0, "search.average": 0, "search.refit": False, "search.extend": False}
 _PLAIN_MODEL = {"model.linear_probe": False, "model.temperature_scaling": False, "train.token_dropout": 0.0}
-LATER_SWITCHES = _PLAIN_MODEL | _PLAIN_ENDING
+LATER_SWITCHES = _PLAIN_MODEL | _PLAIN_ENDING | {"train.restarts": 0}
 # With these values, a study goes on as 0.1.0 began it.
 _FIRST_READING = {"data.same_text": "exact", "data.task": "classification", "data.split": "none"}
 _FIRST_TRAINING = LATER_SWITCHES | {"search.trials": 20}

@@ -4,6 +4,7 @@ A value of None means that msdf chooses. `search/trial_job.py` does so, once the
 """
 
 import difflib
+import math
 from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Literal
 
@@ -108,11 +109,16 @@ class ModelConfig(Section):
         return issubclass(options_class(self.arch), ScratchOptions)
 
 
+def restart_epochs(epochs: int) -> int:
+    return math.ceil(epochs / 3)
+
+
 class TrainConfig(Section):
     lr: PositiveFloat | None = None
     head_lr: PositiveFloat | None = None
     fusion_lr: PositiveFloat | None = None
     epochs: PositiveInt | None = None
+    restarts: NonNegativeInt = 0
     batch_size: PositiveInt = 32
     micro_batch_size: PositiveInt | None = None
     max_length: int | None = Field(None, ge=3)
@@ -134,6 +140,12 @@ class TrainConfig(Section):
     packed: bool | None = None
     seed: Seed | None = None
 
+    @property
+    def cycle_ends(self) -> list[int]:
+        """The epochs after which the schedule ends: `epochs`, and then one for each restart."""
+        assert self.epochs
+        return [self.epochs + restart * restart_epochs(self.epochs) for restart in range(self.restarts + 1)]
+
 
 class SearchConfig(Section):
     space: str | dict[str, Any] | None = None
@@ -141,6 +153,7 @@ class SearchConfig(Section):
     minutes: PositiveFloat | None = None
     metric: str = "macro_f1"  # Job puts in the task's own default
     prune: bool = True
+    extend: bool = True
     average: NonNegativeInt = 4
     refit: bool | None = None
     confirm_top: NonNegativeInt = 0

@@ -18,7 +18,7 @@ from msdf.data.sources import find_source, find_sources
 from msdf.data.splitting import DataLog, make_splits
 from msdf.data.table import SAMPLE_ROWS, ReadOptions, listing
 from msdf.errors import UserError
-from msdf.tasks.task import Targets, Task, task_class
+from msdf.tasks.task import Scores, Targets, Task, task_class
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,15 @@ class Corpus:
     def splits(self) -> dict[str, Split]:
         every = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in every.items() if split is not None}
+
+    @property
+    def has_labelled_test(self) -> bool:
+        return self.test is not None and self.test.labels is not None
+
+    def score(self, predictions: Mapping[str, np.ndarray]) -> dict[str, Scores]:
+        """By split, for those that have labels."""
+        labelled = ((split, self.splits[split].labels, each) for split, each in predictions.items())
+        return {split: self.task.score(labels, each) for split, labels, each in labelled if labels is not None}
 
 
 def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}) -> Corpus:

@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 _INTERVAL_S, _CHUNK = 2.0, 1 << 23
 _HURRY_S = 10.0  # how long a stop waits for the last copy
 _MODEL = [f"model/{name}" for name in saved.FILES]
-_NOT_COPIED = (".", "ray.log", "mlflow.db", "mlartifacts", "study.db")  # the mirror rebuilds MLflow's from the record
+# The mirror rebuilds MLflow's files from the record.
+_NOT_COPIED = (".", "ray.log", "mlflow.db", "mlflow_runs.json", "mlartifacts", "study.db")
 
 Stamp = tuple[int, int]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from msdf.analysis.finding import finding
+from msdf.analysis.gains import gains_of
 from msdf.analysis.verdicts import judge
 from msdf.files import write_text
 from msdf.runtime.process import heed
@@ -60,6 +61,7 @@ def summarise(view: StudyView, test_chances: np.ndarray | None) -> dict[str, Any
         "trials": {state: states[state] for state in ("complete", "pruned", "failed")},
         "best": view.winner and _best(view, view.winner, test_chances),
         "model_trial": _saved_trial(StudyFolder(view.out)),
+        "gains": [vars(gain) for gain in gains_of(view)],
         "floor": unsealed(view.baseline),
         "frozen_encoder": unsealed(view.frozen),
         "data": view.data,
@@ -90,5 +92,5 @@ def _best(view: StudyView, winner: Trial, test_chances: np.ndarray | None) -> di
 
 
 def _line(trial: Trial) -> dict[str, Any]:
-    fields = ("number", "state", "variant", "confirms", "seed", "params", "validation", "seconds", "error")
+    fields = ("number", "state", "variant", "confirms", "continues", "seed", "params", "validation", "seconds", "error")
     return {name: getattr(trial, name) for name in fields}

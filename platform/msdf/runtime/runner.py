@@ -31,7 +31,7 @@ from msdf.search.plan import Plan
 from msdf.search.snapshot import save_rows, snapshot
 from msdf.search.storage import Storage
 from msdf.serving.saved import CARD
-from msdf.tasks.baseline import score_baseline
+from msdf.tasks.baseline import predict_baseline
 from msdf.terminal.progress import Progress
 from msdf.terminal.screen import Screen
 from msdf.tracking.mirror import Mirror
@@ -165,7 +165,9 @@ class _Run:
 
     def _score_baseline(self) -> None:
         if not self.folder.baseline.exists():
-            write_json(self.folder.baseline, score_baseline(self.plan.tokenized.corpus))
+            corpus = self.plan.tokenized.corpus
+            self.folder.save_rival("floor", predictions := predict_baseline(corpus))
+            write_json(self.folder.baseline, corpus.score(predictions))
 
     def _write_summary(self, status: str) -> None:
         summary = summarise(snapshot(self.folder, self.storage.trials, status), None)

@@ -73,7 +73,7 @@ def check(plan: Plan, options: TuneOptions) -> None:
             raise UserError(f"scheduler: {name} cannot work here, as it {reason}.")
     if scheduler.metric and scheduler.metric not in [*plan.tokenized.corpus.task.metrics, "train_loss"]:
         raise UserError(f"scheduler: no result has the metric '{scheduler.metric}'. Leave metric and mode to msdf.")
-    iterations = (train.epochs or 1) * train.evals_per_epoch
+    iterations = train.cycle_ends[-1] * train.evals_per_epoch
     if (most := ray_private.most_iterations(scheduler)) < iterations and not train.patience:
         raise UserError(
             f"scheduler: {name}'s max_t={most} would stop every trial before its end. A trial has {iterations} "

@@ -1,6 +1,5 @@
 """Makes and saves a study's model: the winner's weights, or their average with other trials' and with a refit."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +12,6 @@ import torch
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
-from msdf.config.base import Settings
 from msdf.config.schema import Job, make_job, nest
 from msdf.config.secrets import public, redact
 from msdf.errors import first_line
@@ -47,7 +45,7 @@ def save_winner(
         if same_refit and card.tried.get("average", []) == tried["average"]:
             return card
     shared = {key: value for key, value in public(plan.job.settings()).items() if not key.startswith("model.")}
-    job = make_job(shared | winner.settings | _present_locations(plan, winner))
+    job = make_job(shared | plan.searcher.present_settings(winner))
     device = torch.device("cpu") if job.resources.gpus_per_worker == 0 else best_device()
     finisher = Finisher(job, plan.tokenized.of(job.model).inputs(), device, partial(heed, stop))
     weights, average, refit = load_file(folder.weights(winner.number)), None, False
@@ -89,14 +87,6 @@ def _shapes(path: Path) -> dict[str, list[int]]:
         return {}
     with safe_open(path, "numpy") as file:
         return {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
-
-
-def _present_locations(plan: Plan, trial: Trial) -> Settings:
-    """A head's file or an encoder's folder may have moved since the trial ran. A study knows them by name."""
-    folders = filter(os.path.isdir, (view.encoder.choice.encoder for view in plan.tokenized.encoders.values()))
-    by_name = {Path(location).name: location for location in [*plan.head_sources, *folders]}
-    stored = {key: trial.settings[key] for key in ("model.arch", "model.encoder")}
-    return {key: by_name.get(Path(was).name, was) for key, was in stored.items() if os.path.isabs(was)}
 
 
 def _save(plan: Plan, folder: StudyFolder, job: Job, weights: Weights, **source: Any) -> None:

@@ -16,7 +16,7 @@ from msdf.files import read_json
 from msdf.models.heads.options import RECIPE_KEYS, ScratchOptions, options_class
 from msdf.search.dimensions import check_varies
 
-_FINE_TUNING_KEYS = ("model.layers", "train.frozen_layers", "train.layer_decay", "train.epochs")
+_FINE_TUNING_KEYS = ("model.layers", "train.frozen_layers", "train.layer_decay", "train.epochs", "train.restarts")
 _SIZED_KEYS = ("model.layers", "train.frozen_layers", "train.layer_decay", "train.max_length")
 
 
@@ -112,9 +112,12 @@ class _Sources:
         check_keys(self.common | changes, [arch])
         for key in self.common | changes:
             check_varies(key)
+        found = dict(self.found_for(self.base | changes))
+        if "train.epochs" in self.common | request.pinned | changes:
+            found.pop("train.restarts", None)  # or the variant would train for longer than it says
         settings = (
             self._passed_on(request.written, [self.job_arch], arch)
-            | self._passed_on(self.found_for(self.base | changes), [arch_of(self.found)], arch)
+            | self._passed_on(found, [arch_of(self.found)], arch)
             | self.common
             | self._passed_on(request.pinned, [self.job_arch, self.reference_arch], arch)
             | {key: value for key, value in request.pinned.items() if key in (*self.common, "train.epochs")}

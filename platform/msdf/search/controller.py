@@ -7,18 +7,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypedDict
 
-from safetensors.numpy import save
+import numpy as np
+from safetensors.numpy import load_file, save
 
 from msdf.config.base import Settings
 from msdf.config.schema import USUAL_TRIALS, Job
 from msdf.config.secrets import redact
 from msdf.files import replacing, write_json
 from msdf.search.folder import TRIAL_DIRECTORIES, Checkpoints, StudyFolder
-from msdf.search.searcher import Searcher
+from msdf.search.searcher import Search, Searcher
 from msdf.search.storage import Storage
-from msdf.search.view import State, Trial
+from msdf.search.view import State, Trial, prediction_path
 
 _FAILURES_TO_GIVE_UP = 4
+_BEST = ("validation", "best_epoch", "inference_ms")
 _ENDING_S = 10  # to save the winner, write the report and close MLflow's runs
 
 
@@ -71,32 +73,36 @@ class Controller:
         return time.monotonic() - self._started
 
     def has_next(self, with_reruns: bool = True) -> bool:
-        """Reruns repeat a search's best trials on fresh seeds."""
+        """Reruns repeat a search's best trials on fresh seeds, or extend them."""
         is_new = with_reruns or not self.searcher.only_reruns_left(self.storage.trials)
-        return bool(self._next_waiting(with_reruns) is not None or (is_new and self._to_propose()))
+        return bool(self._next_waiting(with_reruns) is not None or (is_new and self._to_propose(with_reruns)))
 
     def next_trial(self, with_rungs: bool = True, with_reruns: bool = True) -> TrialSpec | None:
         """One that was interrupted, or else a new one. None if there is none to start now."""
         while (number := self._next_waiting(with_reruns)) is None:
             for directory in TRIAL_DIRECTORIES:  # a backup's files can be ahead of its record
                 self.folder.discard(directory, [len(self.storage.trials)])
-            if not self.has_next(with_reruns) or (trial := self.searcher.propose(self.storage)) is None:
+            if not self.has_next(with_reruns) or (trial := self._propose(with_reruns)) is None:
                 self._recount()
                 return None
             self.waiting += [trial.number] if trial.state == "running" else []
         self.waiting.remove(number)
         self.live.add(number)
         trial, metric = self.storage[number], {"search.metric": self.job.search.metric}
-        settings: Settings = self.job.settings("seed", "data") | trial.settings | metric
+        settings: Settings = self.job.settings("seed", "data") | self.searcher.present_settings(trial) | metric
+        if trial.continues is not None and not Checkpoints(self.folder.out).latest_step(number):
+            self._take_up(self.storage[trial.continues], number)
         if halvings := self._memory_losses[number]:
             size = settings["train.micro_batch_size"] or settings["train.batch_size"]
             settings["train.micro_batch_size"] = max(size >> halvings, 1)
         self.folder.write_trial_job(number, settings | self.resources)
+        corpus, keeps_all = self.searcher.tokenized.corpus, self.searcher.keeps_all_predictions
         return TrialSpec(
             number=number,
             settings=settings | {"recovery.checkpoint_minutes": self.job.recovery.checkpoint_minutes},
             rungs=self.searcher.rungs(trial) if with_rungs else (),
-            predict_test=self.searcher.keeps_all_predictions and self.searcher.tokenized.corpus.test is not None,
+            predict_test=corpus.test is not None
+            and (keeps_all or (self._is_rival(number) and corpus.has_labelled_test)),
             frozen_splits=self._frozen_splits(trial),
         )
 
@@ -129,10 +135,8 @@ class Controller:
             point |= {"validation": scores, "signals": result["signals"]}
         self.storage.add_point(number, point, result["time_this_iter_s"])
         if result.get("has_frozen"):
-            corpus = self.searcher.tokenized.corpus
-            labelled = ((split, corpus.splits[split].labels, each) for split, each in fetch("frozen").items())
-            frozen = {split: corpus.task.score(labels, each) for split, labels, each in labelled if labels is not None}
-            write_json(self.folder.frozen, frozen)
+            self.folder.save_rival("frozen", frozen := fetch("frozen"))
+            write_json(self.folder.frozen, self.searcher.tokenized.corpus.score(frozen))
         if best := result.get("best"):
             self._complete(number, best, fetch)
 
@@ -160,7 +164,34 @@ class Controller:
         self.waiting, self.live = sorted([*self.waiting, *self.live]), set()
 
     def _next_waiting(self, with_reruns: bool) -> int | None:
-        return next((number for number in self.waiting if with_reruns or self.storage[number].confirms is None), None)
+        return next((number for number in self.waiting if with_reruns or self.storage[number].is_sampled), None)
+
+    def _propose(self, with_reruns: bool) -> Trial | None:
+        if not (with_reruns and (earlier := self._to_extend())):
+            return self.searcher.propose(self.storage)
+        assert isinstance(self.searcher, Search)
+        return self.searcher.extend(self.storage, earlier)
+
+    def _take_up(self, earlier: Trial, number: int) -> None:
+        """Gives an extension its first checkpoint. Without one it trains from the start, to the same end."""
+        from msdf.training.trial import paused_state
+
+        weights = self.folder.weights(earlier.number)
+        predicted = prediction_path(self.folder.out, earlier.number, "validation")
+        if weights.exists() and predicted.exists():
+            step, best = earlier.curve[-1]["step"], {name: getattr(earlier, name) for name in _BEST}
+            state = paused_state(step, best, load_file(weights), np.load(predicted))
+            Checkpoints(self.folder.out).save(number, step, state)
+
+    def _to_extend(self) -> Trial | None:
+        if not (trial := self.searcher.to_extend(self.storage.trials, is_last_call=self._out_of_time())):
+            return None
+        needed = trial.restart_share * (trial.whole_seconds + self._refit_seconds([trial]))
+        return None if (self._closing and self.job.search.minutes) or self._out_of_time(needed) else trial
+
+    def _is_rival(self, number: int) -> bool:
+        """A search's gain is measured from its first trial."""
+        return number == 0 and self.searcher.kind == "tune"
 
     def _frozen_splits(self, trial: Trial) -> list[str]:
         """One trial at a time is asked, until one has answered. It must read the study's first encoder as that does."""
@@ -177,8 +208,13 @@ class Controller:
         """A trial that leads is complete only once its weights are on the driver's disk."""
         others = [trial for trial in self.storage.trials if trial.number != number]
         kept = self.searcher.worth_keeping([*others, replace(self.storage[number], state="complete", **best)])
-        if number in kept or self.searcher.keeps_all_predictions:
+        if self.searcher.keeps_all_predictions:
             self.folder.save_predictions(number, fetch("predictions"))
+        elif number in kept or self._is_rival(number):
+            predictions = fetch("predictions")
+            self.folder.save_predictions(number, {"validation": predictions["validation"]})
+            if self._is_rival(number):
+                self.folder.save_rival("first", predictions)
         if number in kept:
             with replacing(self.folder.weights(number)) as scratch:
                 scratch.write_bytes(save(fetch("weights")))
@@ -206,9 +242,10 @@ class Controller:
         if needed is None and self._closing:
             return True
         if needed is None:  # a rerun may be of the slowest
-            needed = (max if self.searcher.only_reruns_left(self.storage.trials) else min)(t.seconds for t in complete)
+            pick = max if self.searcher.only_reruns_left(self.storage.trials) else min
+            needed = pick(trial.whole_seconds for trial in complete)
         left, refit = self._seconds_left(complete), self._refit_seconds(complete)
-        return needed > left - refit * (refit <= left or bool(self.job.search.refit))
+        return needed > left - refit * (refit < left + _ENDING_S or bool(self.job.search.refit))
 
     def _seconds_left(self, complete: list[Trial]) -> float:
         """Until the winner must be saved and scored."""
@@ -221,12 +258,14 @@ class Controller:
         corpus, leader = self.searcher.tokenized.corpus, self.searcher.best_of(complete)
         if not (self.wants_refit and leader):
             return 0
-        return leader.seconds * (1 + len(corpus.validation) / len(corpus.train)) / math.sqrt(self.groups)
+        return leader.whole_seconds * (1 + len(corpus.validation) / len(corpus.train)) / math.sqrt(self.groups)
 
-    def _to_propose(self) -> int:
+    def _to_propose(self, with_reruns: bool = True) -> int:
         endless = self.searcher.by_time and len(self.storage.trials) >= USUAL_TRIALS  # the clock waits for a model
         hopeless = (endless or self._failures >= _FAILURES_TO_GIVE_UP) and not self._has_model()
-        return 0 if hopeless or self._out_of_time() else self.searcher.unproposed(self.storage.trials)
+        if hopeless or self._out_of_time():
+            return int(with_reruns and self._to_extend() is not None)
+        return self.searcher.unproposed(self.storage.trials)
 
     def _recount(self) -> None:
         trials = self.searcher.relevant(self.storage.trials)

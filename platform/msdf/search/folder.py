@@ -20,7 +20,7 @@ from msdf.config.request import LATER_SWITCHES, SPLITS, Origin, portable
 from msdf.config.schema import nest
 from msdf.errors import UserError
 from msdf.files import is_partial, replacing, write_json, write_text
-from msdf.search.view import prediction_path
+from msdf.search.view import Rival, prediction_path, rival_path
 
 FORMAT = 1
 TRIAL_DIRECTORIES = ("checkpoints", "weights", "predictions")
@@ -42,6 +42,7 @@ class StudyFolder:
         self.rows = out / "rows.parquet"
         self.baseline = out / "floor.json"
         self.frozen = out / "frozen.json"
+        self.mlflow_runs = out / "mlflow_runs.json"
         self.model = out / "model"
         self.log = out / "ray.log"
 
@@ -86,7 +87,7 @@ class StudyFolder:
         except filelock.Timeout:
             raise UserError(f"Another msdf command is running the study in '{self.out}'.") from None
         try:
-            for directory in (".", "data", "trials", *TRIAL_DIRECTORIES):
+            for directory in (".", "data", "trials", "rivals", *TRIAL_DIRECTORIES):
                 for leftover in list(filter(is_partial, (self.out / directory).glob(".*"))):
                     shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
             yield
@@ -129,6 +130,11 @@ class StudyFolder:
     def save_predictions(self, number: int, predictions: dict[str, np.ndarray]) -> None:
         for split, probabilities in predictions.items():
             with replacing(prediction_path(self.out, number, split)) as scratch:
+                np.save(scratch, probabilities)
+
+    def save_rival(self, rival: Rival, predictions: dict[str, np.ndarray]) -> None:
+        for split, probabilities in predictions.items():
+            with replacing(rival_path(self.out, rival, split)) as scratch:
                 np.save(scratch, probabilities)
 
     def discard(self, directory: str, numbers: Container[int]) -> None:

@@ -1,12 +1,14 @@
 """Which trials a study runs: one configuration, Optuna's search, or an ablation's variants."""
 
 import itertools
+import os
 import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar
 
@@ -26,6 +28,7 @@ from msdf.search.trial_job import is_small_data, trial_job
 from msdf.search.view import Kind, Trial, Variant, best_of, in_plan, placeless, refuse_namesakes, run_key
 from msdf.tasks.task import noise_margin
 
+KEYS_THAT_MATTER = ("train.lr", "train.head_lr", "train.max_length")  # docs/performance.md
 _CLOSE = 0.01  # to the winner's score
 _SAME_START = ("model.dropout", "model.num_heads", "model.fusion_init", "model.alpha")
 
@@ -37,6 +40,8 @@ class Policy:
     rungs: tuple[int, ...] = (15, 33, 66)  # percents of a trial's steps; sooner, slow starters look like losers
     kept_percent: float = 25  # a trial goes on while it is among this best part of the complete ones
     random_trials: int = 5
+    # After the recipe, these multiply one rate at a time. Only the keys that matter less are then drawn at random.
+    moves: tuple[tuple[str, float], ...] = (("train.lr", 2.0), ("train.head_lr", 2.5), ("train.lr", 0.5))
 
     def sampler(self, seed: int, number: int) -> optuna.samplers.BaseSampler:
         """Seeded for each trial, so that a resumed study does not draw its first points again."""
@@ -56,6 +61,7 @@ class Searcher(ABC):
     kind: ClassVar[Kind]
     keeps_all_predictions: ClassVar[bool] = False
     by_time = False  # whether minutes are its only budget
+    extends = False  # whether it gives its leaders more steps
     variants: list[Variant] = []  # noqa: RUF012
     runs: dict[str, Variant] = {}  # noqa: RUF012
     swept: list[str] = []  # noqa: RUF012
@@ -95,6 +101,10 @@ class Searcher(ABC):
     def only_reruns_left(self, trials: list[Trial]) -> bool:
         return False
 
+    def to_extend(self, trials: list[Trial], is_last_call: bool) -> Trial | None:
+        """A complete trial that has earned more steps. At the last call, no new trial would end in time."""
+        return None
+
     def winner(self, trials: list[Trial]) -> Trial | None:
         return self.best_of(trials)
 
@@ -121,6 +131,15 @@ class Searcher(ABC):
     def outline(self) -> dict[str, Any]:
         """This searcher's part of the plan that `msdf check` shows."""
         return {}
+
+    def present_settings(self, trial: Trial) -> Settings:
+        """A head's file or an encoder's folder may have moved since the trial began. A study knows them by name."""
+        folders = filter(os.path.isdir, (view.encoder.choice.encoder for view in self.tokenized.encoders.values()))
+        by_name = {Path(location).name: location for location in [*self.archs, *folders]}
+        stored = {key: trial.settings[key] for key in ("model.arch", "model.encoder")}
+        return trial.settings | {
+            key: by_name.get(Path(was).name, was) for key, was in stored.items() if os.path.isabs(was)
+        }
 
     def best_of(self, trials: Iterable[Trial]) -> Trial | None:
         return best_of(trials, self.metric)
@@ -172,6 +191,11 @@ class Search(Searcher):
         if self.space.can_repeat:
             points = self.space.points(self.trials)
             self.trials = min(self.trials, len(points) + sum(prior not in points for prior in self.space.priors))
+        chosen = {key for key, value in request.given.items() if value is not None} | self.space.dimensions.keys()
+        has_own_length = chosen & {"train.epochs", "train.restarts", "train.patience"}
+        self.extends = self.config.extend and not (has_own_length or self.config.confirm_top or self.space.can_repeat)
+        moves = self.policy.moves if request.origin.recipes > 1 else ()
+        self.openings = self.space.priors + self.space.near_recipe(moves, KEYS_THAT_MATTER)
         self.by_time = self.config.minutes is not None and self.trials == TRIALS_BY_TIME
         self.budget = self.trials + min(self.config.confirm_top, self.trials) * self.config.confirm_seeds
 
@@ -195,10 +219,27 @@ class Search(Searcher):
         return len(self._reruns_owed(trials))
 
     def rungs(self, trial: Trial) -> tuple[int, ...]:
-        return self.policy.rungs if self.config.prune and trial.confirms is None else ()
+        return self.policy.rungs if self.config.prune and trial.is_sampled else ()
 
     def only_reruns_left(self, trials: list[Trial]) -> bool:
         return len(_searched(trials)) >= self.trials
+
+    def to_extend(self, trials: list[Trial], is_last_call: bool) -> Trial | None:
+        """The leader, once it has held out against the opening trials. An extension that leads is extended in turn."""
+        ended = sum(trial.state != "running" for trial in trials)
+        if not (self.extends and self.unproposed(trials) and (is_last_call or ended >= self.policy.random_trials)):
+            return None
+        extended = {trial.continues for trial in trials}
+        leaders = self._ranked(trials)[: max(self.config.average, 1) if is_last_call else 1]
+        return next((trial for trial in leaders if trial.number not in extended), None)
+
+    def extend(self, storage: Storage, trial: Trial) -> Trial:
+        """A trial that is the same as this one up to its end, and then restarts its schedule."""
+        key, restarts = "train.restarts", trial.settings.get("train.restarts", 0) + 1
+        self._draw(handle := storage.ask(params := trial.params | {key: restarts}))
+        handle.suggest_int(key, restarts, restarts)
+        past = {"continues": trial.number, "curve": trial.curve, "earlier_seconds": trial.whole_seconds}
+        return storage.describe(handle.number, params=params, settings=trial.settings | {key: restarts}, **past)
 
     def winner(self, trials: list[Trial]) -> Trial | None:
         """The best trial; or the best rerun of the finalist whose reruns, all done, are best on average."""
@@ -228,8 +269,7 @@ class Search(Searcher):
         if self.config.refit is not None:
             return self.config.refit
         corpus = self.tokenized.corpus
-        can_be_scored = corpus.test is not None and corpus.test.labels is not None
-        return trains_here and can_be_scored and is_small_data(corpus) and not self.first.train.imbalance
+        return trains_here and corpus.has_labelled_test and is_small_data(corpus) and not self.first.train.imbalance
 
     def _leaders(self, trials: list[Trial]) -> list[Trial]:
         return [] if self.config.confirm_top else self._ranked(trials)[: self.config.average]
@@ -256,8 +296,8 @@ class Search(Searcher):
 
     def _sample(self, storage: Storage, searched: list[Trial]) -> Trial:
         storage.study.sampler = self.policy.sampler(self.request.job.seed, len(searched))
-        is_prior = len(searched) < len(self.space.priors)
-        handle = storage.ask(self.space.priors[len(searched)] if is_prior else self._untried(storage, searched))
+        drawn = sum(trial.is_sampled for trial in searched)
+        handle = storage.ask(self.openings[drawn] if drawn < len(self.openings) else self._untried(storage, searched))
         params = self._draw(handle)
         try:
             settings = trial_settings(self.space.job(params))
@@ -287,8 +327,15 @@ class Search(Searcher):
         return self.space.draw(lambda key, within: clamp(suggest(handle, key, within), within))
 
     def _ranked(self, trials: list[Trial]) -> list[Trial]:
+        """The complete trials, best first. Of a trial and its extensions, only the best."""
+        origins: dict[int, int] = {}
+        for trial in sorted(trials, key=lambda trial: trial.number):
+            origins[trial.number] = trial.number if trial.continues is None else origins[trial.continues]
+        best: dict[int, Trial] = {}
         complete = [trial for trial in _searched(trials) if trial.state == "complete"]
-        return sorted(complete, key=lambda trial: -trial.merit(self.metric))
+        for trial in sorted(complete, key=lambda trial: (-trial.merit(self.metric), trial.number)):
+            best.setdefault(origins[trial.number], trial)
+        return list(best.values())
 
     def _finalists(self, trials: list[Trial]) -> list[Trial]:
         return self._ranked(trials)[: self.config.confirm_top]
@@ -313,8 +360,8 @@ class Ablation(Searcher):
     def __init__(self, request: Request, tokenized: TokenizedData) -> None:
         super().__init__(request, tokenized)
         plan = read_plan(request)
-        config, test = request.job.ablation, tokenized.corpus.test
-        if config.split == "test" and (test is None or test.labels is None):
+        config = request.job.ablation
+        if config.split == "test" and not tokenized.corpus.has_labelled_test:
             raise UserError("ablation.split=test needs a test split with labels.")
         self.plan, self.swept, self.spent_seeds, self.variants = plan, plan.swept, plan.spent_seeds, []
         jobs = {}

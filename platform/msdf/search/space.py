@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -55,6 +55,18 @@ class Space:
             if self._applies(key, params):
                 params[key] = choose(key, self._distribution(key, params))
         return params
+
+    def near_recipe(self, moves: Iterable[tuple[str, float]], held: Iterable[str]) -> list[Settings]:
+        """For each move that the space allows, the `held` keys' values: the recipe's, with one times a factor."""
+        if self.can_repeat or self.dimensions.keys() & set(STRUCTURAL):
+            return []
+        recipe = {key: self.priors[-1][key] for key in held if key in self.priors[-1]}
+        moved = (
+            recipe | {key: clamp(recipe[key] * factor, self._distribution(key, {}))}
+            for key, factor in moves
+            if key in recipe
+        )
+        return [params for params in moved if not any(params.items() <= prior.items() for prior in self.priors)]
 
     def points(self, most: int) -> list[Settings]:
         """Every configuration, or `most` of them."""

@@ -12,13 +12,14 @@ import numpy as np
 
 from msdf.config.base import Settings
 from msdf.config.request import for_digest
-from msdf.config.schema import Job
+from msdf.config.schema import Job, restart_epochs
 from msdf.errors import UserError
 from msdf.tasks.task import Scores, Task, find_metric
 
 Kind = Literal["train", "tune", "ablate"]
 Status = Literal["running", "finished", "stopped", "failed"]
 State = Literal["running", "complete", "pruned", "failed"]
+Rival = Literal["first", "floor", "frozen"]  # a search's first trial, TF-IDF, and the frozen encoder
 FROZEN = "the frozen encoder with a linear probe"
 
 
@@ -30,6 +31,7 @@ class Trial:
     settings: Settings  # every model and train key, with nothing left open
     variant: str | None = None  # its name in an ablation plan
     confirms: int | None = None  # the search trial that it repeats on a fresh seed
+    continues: int | None = None  # the trial that it trains further, and whose curve it began with
     # Each point has step, epoch, time and train_loss. A pruning check adds `probe`; an evaluation adds
     # `validation` (Scores) and `signals` (what the head reports, such as fusion_weight).
     curve: list[dict[str, Any]] = field(default_factory=list)
@@ -40,14 +42,37 @@ class Trial:
     error: str | None = None
     started: float = 0.0  # Unix time
     seconds: float = 0.0
+    earlier_seconds: float = 0.0  # of the trials that it continues
 
     @property
     def seed(self) -> int:
         return int(self.settings["train.seed"])
 
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it is a first try of its settings, and so no rerun or extension."""
+        return self.confirms is None and self.continues is None
+
+    @property
+    def restart_share(self) -> float:
+        """A restart's epochs, as a share of those that the trial has had."""
+        return restart_epochs(self.settings["train.epochs"]) / self.curve[-1]["epoch"]
+
+    @property
+    def whole_seconds(self) -> float:
+        """What its settings take from the first step."""
+        return self.earlier_seconds + self.seconds
+
     @cached_property
     def key(self) -> str:
         return run_key(self.settings)
+
+    def last_score(self, metric: str) -> float | None:
+        """A complete trial's best on validation. Any other's latest, which may be of a pruning check's sample."""
+        if self.validation:
+            return self.validation[metric]
+        scores = (point.get("validation", {}).get(metric, point.get("probe")) for point in reversed(self.curve))
+        return next((score for score in scores if score is not None), None)
 
     def merit(self, metric: str) -> float:
         assert self.validation is not None
@@ -103,9 +128,18 @@ class StudyView:
         path = prediction_path(self.out, trial.number, split)
         return np.load(path) if path.exists() else None
 
+    def rival_predictions(self, rival: Rival, split: str) -> np.ndarray | None:
+        """None in a study of 0.1.0, which kept only scores."""
+        path = rival_path(self.out, rival, split)
+        return np.load(path) if path.exists() else None
+
 
 def prediction_path(out: Path, number: int, split: str) -> Path:
     return out / "predictions" / f"{number}-{split}.npy"
+
+
+def rival_path(out: Path, rival: Rival, split: str) -> Path:
+    return out / "rivals" / f"{rival}-{split}.npy"
 
 
 def placeless(settings: Settings) -> Settings:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from msdf.tasks.task import Scores, Task
+from msdf.tasks.task import Task
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -35,8 +35,8 @@ def probe_row_limit(outputs: int) -> int:
     return min(max(100 * outputs, 5_000), 20_000)
 
 
-def score_baseline(corpus: "Corpus") -> dict[str, Scores]:
-    """The baseline's scores on validation, and on test if that has labels."""
+def predict_baseline(corpus: "Corpus") -> dict[str, np.ndarray]:
+    """The baseline's predictions for validation, and for test if that has labels."""
     from threadpoolctl import threadpool_limits
 
     train, task = corpus.train, corpus.task
@@ -45,7 +45,7 @@ def score_baseline(corpus: "Corpus") -> dict[str, Scores]:
     with threadpool_limits(1):
         predict = _fit(task, _openings(train.texts.take(chosen)), train.labels[chosen])
         return {
-            name: task.score(split.labels, predict(_openings(split.texts)))
+            name: predict(_openings(split.texts))
             for name, split in corpus.splits.items()
             if name != "train" and split.labels is not None and len(split)
         }

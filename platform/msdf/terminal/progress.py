@@ -83,6 +83,8 @@ class Progress:
         what = pairs(trial.params, short=True) if trial.variant is None else f"{trial.variant}, seed {trial.seed}"
         if trial.confirms is not None:
             what = f"repeats trial {trial.confirms} with seed {trial.seed}"
+        if trial.continues is not None:
+            what = f"extends trial {trial.continues}"
         return f"trial {trial.number:<3} {trial.state:<8} {result:<15} {trial.seconds:4.0f} s  {what}"
 
     def _standing(self, finished: list[Trial], running: dict[int, float]) -> str:

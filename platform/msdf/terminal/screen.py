@@ -106,6 +106,7 @@ class Screen:
             if best["test"]:
                 low, high = best["test_interval"]
                 rows += [("Test", f"{_scores(best['test'], summary['metric'])} (95% interval {low:.4f} to {high:.4f})")]
+            rows += [("Gain", gain["sentence"]) for gain in summary["gains"]]
             rows += [("Model", f"msdf predict {shlex.quote(out)} FILE")]
         rows += [("Report", f"{out}/report.html"), ("MLflow", f"msdf ui {shlex.quote(out)}")]
         if mlflow["error"]:

@@ -6,6 +6,7 @@ already holds, so every write is safe to repeat. `_Owner` decides which parent r
 
 import json
 import logging
+import math
 import platform
 import socket
 import tempfile
@@ -24,7 +25,7 @@ from msdf.config.schema import ModelConfig
 from msdf.config.secrets import public, public_uri, redact
 from msdf.environment import lasting_directory
 from msdf.errors import UserError, first_line
-from msdf.files import read_json
+from msdf.files import read_json, write_json
 from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
 from msdf.search.storage import Storage
@@ -41,6 +42,7 @@ from msdf.tracking.store import (
     registry_uri,
     tracking_uri,
 )
+from msdf.tracking.views import VARIANT_PARAM, WINNER_TAG, common_metric, trials_view, view_tag
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +53,7 @@ _PATIENCE_S, _CONNECTING_S, _HURRY_S = 600.0, 60.0, 5.0
 
 _LONGEST_VALUE = 5000
 
-_HOST, _FOLDER, _BACKUP = "msdf.host", "msdf.folder", "msdf.backup"
+_HOST, _FOLDER, _BACKUP, _NAME = "msdf.host", "msdf.folder", "msdf.backup", "msdf.study_name"
 
 _STATUS = {
     "running": "RUNNING",
@@ -69,6 +71,8 @@ _Point = tuple[str, float, float, int]  # key, value, Unix time, step
 class Mirror:
     def __init__(self, plan: Plan, folder: StudyFolder, record: Storage) -> None:
         self.plan, self.record, self.owner = plan, record, _Owner.of(folder, plan.job.recovery.storage)
+        self.folder = folder
+        self._listed: dict[str, Any] | None = None
         self.uri = tracking_uri(plan.job.tracking.uri, folder.out)
         self.registry = registry_uri() if plan.job.tracking.register_as else None
         self._known: dict[str, Any] = {"experiment_id": None, "parent_run_id": None, "error": "not reached yet"}
@@ -121,11 +125,15 @@ class Mirror:
                 return
             writer = self._writer = _Writer(client, self.plan, self.owner, self.record.trials)
         self._known |= {"experiment_id": writer.experiment_id, "parent_run_id": writer.parent_id}
-        for trial in self.record.trials:
+        for trial in (trials := self.record.trials):
             if self._given_up:
                 return
             writer.mirror(trial, interrupted=ending is not None)
             self._progressed = time.monotonic()
+        writer.mark(self.plan.searcher.winner(trials))
+        if (listed := writer.listing()) != self._listed:
+            write_json(self.folder.mlflow_runs, listed)
+            self._listed = listed
         if ending:
             self._known |= writer.conclude(*ending)
 
@@ -137,12 +145,15 @@ class _Run:
     last_step: int | None = -1  # None until it is looked up
     described: bool = False
     mirrored: Trial | None = None
+    achieved: float | None = None  # its value of the common metric
+    is_marked: bool = False
 
 
 class _Writer:
     def __init__(self, client: Any, plan: Plan, owner: "_Owner", trials: list[Trial]) -> None:
         self.client, self.plan = client, plan
-        self.tags = _provenance(plan) | {"msdf.study": owner.study_id}
+        self.common = common_metric(plan.job.search.metric)
+        self.tags = _provenance(plan) | {"msdf.study": owner.study_id, _NAME: owner.out.name}
         experiment = open_experiment(client, plan.job.tracking.experiment)
         self.experiment_id = experiment.experiment_id
         found = self._search(f"tags.`msdf.study` = '{owner.study_id}'")
@@ -166,8 +177,38 @@ class _Writer:
             elif number in self.runs:  # a request that arrived twice
                 self.client.delete_run(run.info.run_id)
             else:
-                self.runs[number] = _Run(run.info.run_id, _settled_state(run), None, bool(run.data.params))
+                known = {"achieved": run.data.metrics.get(self.common), "is_marked": WINNER_TAG in run.data.tags}
+                self.runs[number] = _Run(run.info.run_id, _settled_state(run), None, bool(run.data.params), **known)
         self.client.update_run(self.parent_id, "RUNNING")
+        self.has_view = self._save_view(parent)
+
+    def _save_view(self, parent: Any) -> bool:
+        """Whether it could be saved. A shared server may let a user add runs, but not change the experiment."""
+        searcher = self.plan.searcher
+        keys = [VARIANT_PARAM, "train.seed"] * bool(searcher.variants) + _varied_keys(self.plan)
+        view = trials_view(parent, searcher.metric, keys, has_winner=searcher.kind == "tune")
+        try:
+            self.client.set_experiment_tag(self.experiment_id, view_tag(self.parent_id), view)
+        except import_mlflow().MlflowException as error:
+            if error.error_code not in ("PERMISSION_DENIED", "INVALID_PARAMETER_VALUE"):
+                raise
+            return False
+        return True
+
+    def listing(self) -> dict[str, Any]:
+        """What `msdf ui` needs for its addresses."""
+        runs = {number: run.id for number, run in self.runs.items()}
+        return {"experiment_id": self.experiment_id, "view": self.parent_id if self.has_view else None, "runs": runs}
+
+    def mark(self, winner: Trial | None) -> None:
+        """An ablation has none: its best run is one seed's luck."""
+        chosen = winner and self.plan.searcher.kind != "ablate" and self.runs[winner.number]
+        for run in sorted(self.runs.values(), key=lambda run: run is chosen):
+            if run.is_marked and run is not chosen:
+                self.client.delete_tag(run.id, WINNER_TAG)
+            elif run is chosen and not run.is_marked:
+                self._log(run.id, tags={WINNER_TAG: "true"})
+            run.is_marked = run is chosen
 
     def _parent(self, owner: "_Owner", found: list[Any], started: dict[int, int], is_private: bool) -> Any:
         """The parent run to continue, or a new one. `is_private` means that the store is inside the study's folder."""
@@ -198,6 +239,13 @@ class _Writer:
     def mirror(self, trial: Trial, interrupted: bool) -> None:
         state = "stopped" if interrupted and trial.state == "running" else trial.state
         run = self.runs.get(trial.number) or self._create(trial)
+        if run.described and run.achieved is None:  # a run of 0.1.0
+            self._log(run.id, params=_variant_param(trial), tags={_NAME: self.tags[_NAME]})
+        # Until it has a score, NaN: one run without the metric would take it out of a comparison of all.
+        achieved = math.nan if (score := trial.last_score(self.plan.job.search.metric)) is None else score
+        if repr(achieved) != repr(run.achieved):
+            self._log(run.id, [(self.common, achieved, time.time(), 0)])
+            run.achieved = achieved
         if run.state == state and (state != "running" or run.mirrored is trial):
             return
         if run.last_step is None:
@@ -207,7 +255,7 @@ class _Writer:
         self._log(
             run.id,
             points + (_final_points(trial) if trial.state != "running" else []),
-            {} if run.described else {key: value for key, value in trial.settings.items() if value is not None},
+            {} if run.described else _trial_params(trial),
             {"msdf.state": state} | ({"msdf.error": trial.error} if trial.error else {}),
         )
         if state != "running":
@@ -354,10 +402,24 @@ def _encoder_revision(plan: Plan, settings: Settings) -> dict[str, str]:
     return {"encoder.revision": view.encoder.revision} if view else {}
 
 
+def _varied_keys(plan: Plan) -> list[str]:
+    changed = (key for variant in plan.searcher.variants for key in variant.changes)
+    extended = ["train.restarts"] * plan.searcher.extends
+    return list(dict.fromkeys([*changed, *plan.searcher.outline().get("searched", {}), *extended]))
+
+
+def _variant_param(trial: Trial) -> Settings:
+    """The variant is a param as well as a tag, since a comparison has no axes for tags."""
+    return {} if trial.variant is None else {VARIANT_PARAM: trial.variant}
+
+
+def _trial_params(trial: Trial) -> Settings:
+    return _variant_param(trial) | {key: value for key, value in trial.settings.items() if value is not None}
+
+
 def _study_params(plan: Plan) -> Settings:
     """The settings that hold for the whole study. A param cannot change, so budgets are left out."""
-    varied = {key for variant in plan.searcher.variants for key in variant.changes}
-    varied |= set(plan.searcher.outline().get("searched", {}))
+    varied = _varied_keys(plan)
     settings = plan.job.settings("seed", "data") | plan.searcher.first.settings("model", "train")
     kept = {key: value for key, value in public(settings).items() if key not in varied and value is not None}
     return kept | {"search.metric": plan.job.search.metric}
@@ -366,7 +428,8 @@ def _study_params(plan: Plan) -> Settings:
 def _run_name(trial: Trial) -> str:
     if trial.variant is not None:
         return f"{trial.variant}, seed {trial.seed}"
-    return f"trial {trial.number}" + ("" if trial.confirms is None else f" (repeats {trial.confirms})")
+    origins = {"repeats": trial.confirms, "extends": trial.continues}
+    return f"trial {trial.number}" + "".join(f" ({how} {of})" for how, of in origins.items() if of is not None)
 
 
 def _curve_points(trial: Trial, metric: str, after_step: int) -> list[_Point]:

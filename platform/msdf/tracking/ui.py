@@ -16,6 +16,8 @@ from msdf.environment import NO_TELEMETRY
 from msdf.errors import UserError
 from msdf.files import read_json
 from msdf.search.folder import StudyFolder
+from msdf.search.snapshot import snapshot
+from msdf.search.storage import read_trials
 from msdf.tracking.store import (
     OWN_STORE,
     check_uri,
@@ -26,6 +28,7 @@ from msdf.tracking.store import (
     sqlite_file,
     tracking_uri,
 )
+from msdf.tracking.views import MOST_COMPARED, comparison_page, trials_page
 
 _LOG = "ui.log"
 
@@ -44,9 +47,10 @@ def open_ui(folder: StudyFolder, port: int | None, say: Callable[[str], Any]) ->
     named = folder.header()["job"]["tracking"]["uri"]
     known = read_json(folder.summary).get("mlflow", {}) if folder.summary.exists() else {}
     uri = _store_of(folder.out, known.get("tracking_uri") or named, known.get("parent_run_id"))
-    page = f"/#/experiments/{known['experiment_id']}/runs" if known.get("experiment_id") else ""
     if uri.startswith(("http://", "https://")):
-        say(f"This study is on a tracking server: {public_uri(uri).replace('***@', '').rstrip('/')}{page}")
+        server_address = public_uri(uri).replace("***@", "").rstrip("/")
+        say("This study is on a tracking server.")
+        _say_addresses(server_address, folder, known, say)
         return
     if "***" in uri:
         if public_uri(os.environ.get("MLFLOW_TRACKING_URI", "")) != uri:
@@ -63,9 +67,25 @@ def open_ui(folder: StudyFolder, port: int | None, say: Callable[[str], Any]) ->
         while server.poll() is None and not _listens(port):
             time.sleep(0.2)
         if server.poll() is None:
-            say(f"MLflow is at http://127.0.0.1:{port}{page} until Ctrl-C.")
+            _say_addresses(f"http://127.0.0.1:{port}", folder, known, say)
+            say("MLflow is there until Ctrl-C.")
         if server.wait():
             raise UserError(f"MLflow's server stopped. Its log is {folder.out / _LOG}.")
+
+
+def _say_addresses(server: str, folder: StudyFolder, known: dict[str, Any], say: Callable[[str], Any]) -> None:
+    if not folder.mlflow_runs.exists():  # the study is of 0.1.0, or has not reached MLflow yet
+        say("For a view of this study alone, run its command again, and then this one.")
+        say(f"All runs: {server}{trials_page(known['experiment_id']) if known.get('experiment_id') else ''}")
+        return
+    listed, view = read_json(folder.mlflow_runs), snapshot(folder, read_trials(folder.record))
+    say(f"The trials, best first: {server}{trials_page(listed['experiment_id'], listed['view'])}")
+    metric, runs = view.job.search.metric, listed["runs"]
+    scores = {runs.get(str(trial.number)): trial.last_score(metric) for trial in view.trials}
+    merits = {run: view.task.merit(metric, score) for run, score in scores.items() if run and score is not None}
+    if len(best := sorted(merits, key=lambda run: -merits[run])[:MOST_COMPARED]) > 1:
+        which = "Their comparison" if len(best) == len(merits) else f"A comparison of the best {len(best)}"
+        say(f"{which}: {server}{comparison_page(listed['experiment_id'], best)}")
 
 
 def _store_of(out: Path, recorded: str | None, parent_id: str | None) -> str:

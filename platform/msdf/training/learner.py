@@ -19,7 +19,7 @@ from msdf.models.precision import compute_type, computing_in
 from msdf.models.probe import LinearProbe
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
-from msdf.training.optimizer import make_optimizer, rate_factor, take_step
+from msdf.training.optimizer import cycle_factor, make_optimizer, take_step
 from msdf.training.sampling import drop_tokens
 from msdf.training.warm_start import fit_probe, probe_rows
 
@@ -44,7 +44,8 @@ class Learner:
         chosen = task.training_rows(targets, config)
         self.rows = np.arange(len(targets)) if chosen is None else chosen
         self.steps_per_epoch = math.ceil(len(self.rows) / config.batch_size)
-        self.steps = self.steps_per_epoch * config.epochs
+        self.cycle_ends = [self.steps_per_epoch * epochs for epochs in config.cycle_ends]
+        self.steps = self.cycle_ends[-1]
         self.micro_batch_size = min(config.micro_batch_size or config.batch_size, config.batch_size)
         self.batch_tokens = config.micro_batch_size and config.micro_batch_size * self.max_length
 
@@ -66,7 +67,7 @@ class Learner:
     def update(self, batch: np.ndarray, step: int) -> Tensor:
         """One optimizer step on the whole group's batch. Returns its mean loss, still on the device."""
         loss = self.gradients(batch, step)
-        factor = rate_factor(step, self.steps, self.config)
+        factor = cycle_factor(step, self.cycle_ends, self.config)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * factor
         take_step(self.optimizer, self.scaler, self.config.clip)

@@ -1,12 +1,15 @@
 """AdamW's parameter groups, its step, and the learning-rate schedule."""
 
 import math
+from itertools import pairwise
 
 import torch
 
 from msdf.config.schema import TrainConfig
 from msdf.models import fused
 from msdf.models.classifier import Classifier
+
+_RESTART_PEAK = 0.5
 
 
 def make_optimizer(model: Classifier, config: TrainConfig, scales_loss: bool) -> torch.optim.AdamW:
@@ -53,6 +56,12 @@ def clip_next_step(optimizer: torch.optim.AdamW, parameters: list[torch.Tensor],
     """torch's fused AdamW divides by `grad_scale` as it reads the gradients, which spares a pass over them."""
     norm = torch.nn.utils.get_total_norm([each.grad for each in parameters if each.grad is not None], foreach=True)
     optimizer.grad_scale = ((norm + 1e-6) / limit).clamp(min=1)  # type: ignore[attr-defined]
+
+
+def cycle_factor(step: int, ends: list[int], config: TrainConfig) -> float:
+    """Each restart runs the schedule again, with a lower peak."""
+    start, end = next(cycle for cycle in pairwise([0, *ends]) if step < cycle[1] or cycle[1] == ends[-1])
+    return rate_factor(step - start, end - start, config) * (_RESTART_PEAK if start else 1)
 
 
 def rate_factor(step: int, steps: int, config: TrainConfig) -> float:

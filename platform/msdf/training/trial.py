@@ -1,5 +1,6 @@
 """One trial, which its caller steps: run until a step, give its state, take its state."""
 
+import io
 import math
 import time
 from collections.abc import Callable
@@ -35,6 +36,14 @@ class _Progress:
     best_probabilities: torch.Tensor | None = None
 
 
+def paused_state(step: int, best: dict[str, Any], weights: dict[str, np.ndarray], predicted: np.ndarray) -> bytes:
+    """A checkpoint at the end of a complete trial, from which one with a further restart goes on."""
+    model = {name: torch.from_numpy(array) for name, array in weights.items()}
+    progress = _Progress(step, best=best, best_weights=model, best_probabilities=torch.from_numpy(predicted))
+    torch.save({"model": model, "optimizer": {"state": {}}, "progress": vars(progress)}, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
 class TrialRun:
     """Where it is stopped, and on which worker it goes on, changes none of its numbers on a CPU."""
 
@@ -68,6 +77,8 @@ class TrialRun:
         evaluations, losses = [], []
         self.warm_start()
         while self.step < step and not self.done:
+            if self.step in self.learner.cycle_ends:
+                self._restart()
             losses.append(self.learner.update(self._next_batch(), self.step))
             self._progress.step += 1
             if self.step in self.evaluation_steps or self.step == step:
@@ -95,8 +106,7 @@ class TrialRun:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.learner.model.load_state_dict(state["model"])
-        optimizer = self.learner.optimizer  # keeps its own options: the state's may name another device's kernels
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": state["optimizer"]["state"]})
+        self._load_moments(state["optimizer"]["state"])
         if state.get("scaler"):  # only from a run in fp16
             self.learner.scaler.load_state_dict(state["scaler"])
         self._progress, self._evaluated = _Progress(**state["progress"]), {}
@@ -119,6 +129,16 @@ class TrialRun:
             self.learner.model.load_state_dict(self._progress.best_weights)
             predictions["test"] = self.learner.predict("test")[0]
         return predictions
+
+    def _load_moments(self, moments: dict[int, Any]) -> None:
+        optimizer = self.learner.optimizer  # keeps its own options: the state's may name another device's kernels
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+
+    def _restart(self) -> None:
+        """Keeps only what a complete trial leaves in its study, so that `paused_state` can stand for it."""
+        self.learner.model.load_state_dict(self._progress.best_weights)
+        self._load_moments({})
+        self._progress.top_merit, self._progress.evaluations_since_best = None, 0
 
     def _next_batch(self) -> np.ndarray:
         epoch, place = divmod(self.step, self.learner.steps_per_epoch)
@@ -151,7 +171,7 @@ class TrialRun:
         progress.evaluations_since_best += 1
         # The quickest pass is the one least disturbed by other work on the machine.
         cost = {"inference_ms": min(milliseconds, progress.best.get("inference_ms", math.inf))}
-        if progress.top_merit is None:  # a checkpoint of 0.1.0 has only `best`
+        if progress.top_merit is None:  # after a restart, or in a checkpoint of 0.1.0
             progress.top_merit = self._merit(progress.best["validation"]) if progress.best else -math.inf
         lead, margin = (
             progress.top_merit - self._merit(scores),
