@@ -65,7 +65,7 @@ def test_the_summary_optuna_and_mlflow_agree(seen):
 def test_mlflow_has_curves_and_scores_and_no_junk(seen):
     for run in runs_of(seen.folder / "search")[1]:
         others = {key for key in run.data.metrics if not key.startswith(("curve.", "validation."))}
-        assert others == {"duration_s", "best_epoch", "inference_ms"}
+        assert others == {"achieved.macro_f1", "duration_s", "best_epoch", "inference_ms"}
         assert {"curve.train_loss", "curve.fusion_weight"} <= set(run.data.metrics)
 
 
@@ -86,7 +86,7 @@ def test_two_workers_give_the_scores_of_one(seen, quick, still_encoder, in_proce
     assert curve_of(two) == [pytest.approx(point, abs=1e-4) for point in curve_of(one)]
     workers = {process for _, process, _ in seen.faults.calls("wait")}
     assert {rows for rows, *_ in seen.faults.calls("wait")} == {9, 8, 1}
-    assert sum(rows for rows, process, _ in seen.faults.calls("wait", "eval") if process in workers) == 2 * 30
+    assert sum(rows for rows, process, _ in seen.faults.calls("wait", "eval") if process in workers) == 3 * 30
 
 
 def test_one_workers_error_fails_its_teams_trial_with_that_cause(seen):
