@@ -142,7 +142,7 @@ def test_an_unknown_key_names_the_nearest(typed, meant):
         ("train.batch_size=", "train.batch_size is empty"),
         ("model.dropout=1.5", "model.dropout is '1.5', but it should be less than 1."),
         ("model.arch=MSDF", "Did you mean 'msdf'?"),
-        ("search.metric=f1", "'macro_f1'"),
+        ("search.metric=f2", "'macro_f1'"),
         ("resources.gpus_per_worker=2", "or should be 'auto'"),
         ("tracking.uri=localhost:5000", "http://localhost:5000"),
         ("data.text=[a, b", "The value of data.text, line 1 is not valid YAML"),

@@ -45,8 +45,8 @@ def test_rows_without_a_text_or_a_label_are_counted(write):
     ("rows", "settings", "message"),
     [
         (numbered(20, ("a",)), {}, "only one class"),
-        (numbered(20, ("a", "b", "a|b")), {}, "multi-label"),
-        (numbered(20, ("['a', 'b']", "c")), {}, "multi-label"),
+        (numbered(20, ("a", "b", "a|b")), {"task": "classification"}, "multi-label"),
+        (numbered(20, ("['a', 'b']", "c")), {"task": "classification"}, "multi-label"),
         (numbered(3003, range(1001)), {}, "limit of 1,000 classes"),
         (numbered(30, (1, 2, 3)), {"label_names": NAMES}, "4 names for the 3 labels"),
         (numbered(20), {"label_names": ["x", "y"]}, "give a map"),
@@ -59,10 +59,10 @@ def test_unusable_labels_are_refused(write, rows, settings, message):
         load(write(rows), **settings)
 
 
-def test_lists_of_labels_are_refused(write):
+def test_lists_of_labels_are_no_classes(write):
     records = [{"text": x, "label": [y]} for x, y in numbered(20)] + [{"text": "both", "label": ["a", "b"]}]
     with pytest.raises(UserError, match="multi-label"):
-        load(write(json.dumps(records), "rows.json"))
+        load(write(json.dumps(records), "rows.json"), task="classification")
 
 
 def test_a_label_only_in_test_is_kept_and_noted(write):

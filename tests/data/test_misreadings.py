@@ -86,8 +86,11 @@ def test_more_columns_between_spaces(write, line, label):
 
 
 DOUBTFUL = [
-    (["0.2", "0.4", "1", "3.75"], "decimal scores"),
+    (["0.2", "0.4", "1", "3.75", "unsure"], "decimal scores"),
     (["-0,5", "0,25", "2,75"], "decimal scores"),
+    (["1.1", "1.2", "1.3", "1.10", "2.1", "2.2"], "decimal scores"),
+    (["038.9", "250.01", "401.9", "428.1", "486.1", "584.9"], "decimal scores"),
+    (["1", "4", "1,2", "1,3", "3,4", "4,5"], "decimal scores"),
     (["food", "staff", "food#staff"], "multi-label"),
     (["food", "staff", "food staff"], "multi-label"),
     (["food", "staff", "food,price"], "multi-label"),

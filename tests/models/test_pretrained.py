@@ -20,7 +20,8 @@ GEMMA = {"head_dim": 8, "num_key_value_heads": 2}
 
 
 @pytest.mark.parametrize(
-    ("family", "changes"), [("gpt2", {}), ("llama", {}), ("gemma3_text", GEMMA), ("bert", {"is_decoder": True})]
+    ("family", "changes"),
+    [("gpt2", {}), ("mistral", {"num_key_value_heads": 2}), ("gemma3_text", GEMMA), ("bert", {"is_decoder": True})],
 )
 def test_a_decoder_is_refused_whatever_its_tokenizer_adds(quick, tmp_path, family, changes):
     folder = save_encoder(tmp_path, family, **changes)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from msdf.tasks.metrics import per_class, score
+from msdf.tasks.classification import Classification
+from msdf.tasks.metrics import score
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -26,5 +27,5 @@ def test_scores_are_scikit_learns(seed):
         }
     assert score(labels, chances) == pytest.approx(expected)
     table = sk.precision_recall_fscore_support(labels, predicted, labels=range(classes), zero_division=0)
-    ours = per_class(labels, chances, list("abcdefgh")[:classes])
+    ours = Classification(list("abcdefgh")[:classes]).per_class(labels, chances)
     np.testing.assert_allclose([list(row.values()) for row in ours.values()], np.transpose(table))

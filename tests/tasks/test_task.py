@@ -90,9 +90,12 @@ def test_a_new_task_refuses_the_keys_of_classes(overrides):
 @pytest.mark.parametrize(
     ("job", "message"),
     [
-        ({"data": {"task": "toys"}}, "data.task is 'toys', but it should be 'classification' or 'toy'"),
+        ({"data": {"task": "toys"}}, "data.task is 'toys', but it should be 'classification', .* or 'toy'"),
         ({"data": {"task": "toy"}, "search": {"metric": "macro_f1"}}, "should be 'mae' or 'mse'"),
-        ({"ablation": {"metric": "mae"}}, "ablation.metric is 'mae', but it should be 'accuracy', "),
+        (
+            {"data": {"task": "classification"}, "ablation": {"metric": "mae"}},
+            "ablation.metric is 'mae', but it should be 'accuracy', ",
+        ),
     ],
 )
 def test_names_are_checked_against_the_task(toy_task, job, message):

@@ -13,6 +13,7 @@ from scipy.special import fdtrc
 from msdf.analysis.finding import value_of
 from msdf.analysis.wording import setting
 from msdf.search.view import Trial
+from msdf.tasks.metrics import rank_shares
 from msdf.tasks.task import find_metric
 
 FEWEST_TRIALS = 6  # under this, no importance is given at all
@@ -71,7 +72,7 @@ def importance(parameters: list[Parameter], metric: str) -> dict[str, float]:
     merits = _final_merits({trial.number: trial for parameter in parameters for trial in parameter.trials}, metric)
     if len(merits) < FEWEST_TRIALS or len(set(merits.values())) < 2:
         return {}
-    ranks = _ranks(np.array(list(merits.values())))
+    ranks = rank_shares(np.array(list(merits.values())))
     waiting = {parameter.key: _terms(parameter, list(merits)) for parameter in parameters}
     design, shares = np.ones((len(ranks), 1)), dict.fromkeys(waiting, 0.0)
     while waiting:
@@ -113,12 +114,6 @@ def _stages(trial: Trial, metric: str) -> dict[tuple[str, float], float]:
     return stages
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """From 0 to 1, with ties sharing their mean rank."""
-    ordered = np.sort(values)
-    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(values))
-
-
 def _terms(parameter: Parameter, numbers: list[int]) -> np.ndarray:
     """A row for each trial: which choice it has, or a polynomial of its place in a range, so that no scale matters.
 
@@ -129,7 +124,7 @@ def _terms(parameter: Parameter, numbers: list[int]) -> np.ndarray:
     columns = (names[:, None] == np.unique(names)).astype(float)
     if parameter.continuous:
         degree, places = int(np.clip(np.sqrt(on_range.sum()) / 2.5, 2, MOST_DEGREE)), np.zeros(len(names))
-        places[on_range] = 2 * _ranks(np.array(parameter.numbers)) - 1
+        places[on_range] = 2 * rank_shares(np.array(parameter.numbers)) - 1
         columns = np.hstack([columns, places[:, None] ** np.arange(1, degree + 1)])
     terms, row_of = np.zeros((len(numbers), columns.shape[1])), {number: row for row, number in enumerate(numbers)}
     terms[[row_of[trial.number] for trial in parameter.trials]] = columns - columns.mean(0)

@@ -10,6 +10,8 @@ from msdf.tasks.task import find_metric
 
 MISSING = "–"
 MINUS = "−"
+_METRIC_NAMES = {name: name.upper() for name in ("auc", "rmse", "mae")} | {"rare_recall": "rare-class recall"}
+_METRIC_NAMES |= {"spearman": "Spearman correlation", "pearson": "Pearson correlation"}
 # Controls, lone surrogates, and the marks that would reverse the text around them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 # East Asian editions of Excel also accept the full-width forms.
@@ -18,7 +20,7 @@ _HARMLESS = re.compile(r"[+-]|[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def metric_name(metric: str) -> str:
-    return {"auc": "AUC", "rare_recall": "rare-class recall"}.get(metric, metric.replace("_", " ").replace("f1", "F1"))
+    return _METRIC_NAMES.get(metric, metric.replace("_", " ").replace("f1", "F1"))
 
 
 def metric_heading(metric: str) -> str:

@@ -20,10 +20,14 @@ from msdf.models.heads.options import BUILT_IN
 # Version 0.1.0 lacked these keys. A study's digests leave them out while they are off, so its trials keep theirs.
 _PLAIN_ENDING = {"train.epoch_margin": 0, "search.average": 0, "search.refit": False, "search.extend": False}
 _PLAIN_MODEL = {"model.linear_probe": False, "model.temperature_scaling": False, "train.token_dropout": 0.0}
-LATER_SWITCHES = _PLAIN_MODEL | _PLAIN_ENDING | {"train.restarts": 0}
+_LATER_KEYS = {"train.restarts": 0, "train.lora_rank": 0, "train.long_texts": "start"}
+WHOLE_TEXTS = "whether some trial reads past the start of long texts"
+LATER_SWITCHES = (
+    _PLAIN_MODEL | _PLAIN_ENDING | _LATER_KEYS | dict.fromkeys(["data.positive", "data.min_precision", WHOLE_TEXTS])
+)
 # With these values, a study goes on as 0.1.0 began it.
 _FIRST_READING = {"data.same_text": "exact", "data.task": "classification", "data.split": "none"}
-_FIRST_TRAINING = LATER_SWITCHES | {"search.trials": 20}
+_FIRST_TRAINING = _PLAIN_MODEL | _PLAIN_ENDING | {"search.trials": 20}
 FILES_OF = "the files of "
 
 
@@ -86,10 +90,12 @@ class Request:
     tables: dict[str, Any]  # DataFrames and Datasets, by split
     home: Path  # the job file's folder
     origin: Origin = field(default_factory=Origin)
+    detected: Settings = field(default_factory=dict)  # from the data, for keys that are left open
 
     @property
     def given(self) -> Settings:
-        return self.origin.defaults | self.written | self.pinned
+        given = self.origin.defaults | self.written | self.pinned
+        return given | {key: value for key, value in self.detected.items() if given.get(key) is None}
 
     @cached_property
     def job(self) -> Job:
@@ -125,7 +131,11 @@ class Request:
 
 
 def for_digest(settings: Settings) -> Settings:
-    return {key: value for key, value in settings.items() if value or key not in LATER_SWITCHES}
+    return {
+        key: value
+        for key, value in settings.items()
+        if key not in LATER_SWITCHES or (value and value != LATER_SWITCHES[key])
+    }
 
 
 def parse_overrides(arguments: Iterable[str]) -> Settings:

@@ -4,6 +4,7 @@ A value of None means that msdf chooses. `search/trial_job.py` does so, once the
 """
 
 import difflib
+import json
 import math
 from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Literal
@@ -23,7 +24,7 @@ from pydantic import (
 from msdf.config.base import Section, Settings, as_list
 from msdf.errors import UserError
 from msdf.models.heads.options import BUILT_IN, DEFAULT_ARCH, HeadOptions, ScratchOptions, options_class
-from msdf.tasks.task import task_class, task_classes
+from msdf.tasks.task import DEFAULT_TASK, Task, chosen_task, task_classes
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 USUAL_TRIALS, TRIALS_BY_TIME = 20, 1000
@@ -51,6 +52,13 @@ def _check_choice(key: str, value: str | None, choices: Collection[str]) -> None
         raise UserError(f"{key} is {value!r}, but it should be {', '.join(others)}{' or ' * bool(others)}{last}.")
 
 
+def _as_one_name(columns: Any) -> Any:
+    """Several columns of labels are read as one, which has their list for its name."""
+    if not isinstance(columns, list) or not columns:
+        return columns
+    return json.dumps(list(map(str, columns)), ensure_ascii=False) if columns[1:] else columns[0]
+
+
 class DataConfig(Section):
     train: str | None = None
     validation: str | None = None
@@ -58,7 +66,11 @@ class DataConfig(Section):
     folder: str | None = None
     config: str | None = None
     text: Columns | None = None
-    label: str | None = None
+    pair: str | None = None
+    label: Annotated[str | None, BeforeValidator(_as_one_name)] = None
+    label_separator: str | None = Field(None, min_length=1)
+    positive: str | None = None
+    min_precision: float | None = Field(None, gt=0, le=1)
     group: str | None = None
     split: str | None = None
     task: str | None = None
@@ -122,6 +134,8 @@ class TrainConfig(Section):
     batch_size: PositiveInt = 32
     micro_batch_size: PositiveInt | None = None
     max_length: int | None = Field(None, ge=3)
+    long_texts: Literal["start", "start_and_end", "chunks"] = "start"
+    lora_rank: NonNegativeInt = 0
     token_dropout: float | None = Field(None, ge=0, lt=1)
     weight_decay: float = Field(0.01, ge=0)
     schedule: Literal["linear", "cosine", "constant"] = "linear"
@@ -225,16 +239,32 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _fit_metrics_to_task(self) -> "Job":
-        if (self.data.task, self.search.metric, self.ablation.metric) == (None, SearchConfig().metric, None):
+        data = self.data
+        metrics = {self.search.metric, self.ablation.metric} - {None, SearchConfig().metric}
+        if not (metrics or data.task or data.min_precision) and data.positive is None:
             return self  # the tasks import NumPy, which a mistyped key need not wait for
-        _check_choice("data.task", self.data.task, task_classes())
-        task = task_class(self.data.task)
+        _check_choice("data.task", data.task, [name for name, task in task_classes().items() if not task.variant_of])
+        if data.positive is not None and data.task not in (None, DEFAULT_TASK):
+            raise UserError(f"data.positive names one class, so it does not apply to data.task={data.task}.")
+        if (data.min_precision and data.positive is None) or (
+            "recall_at_precision" in metrics and not data.min_precision
+        ):
+            raise UserError("Recall at a precision needs both data.positive and data.min_precision, such as 0.99.")
+        if data.task is None and data.positive is None:  # the data will say which task it is
+            self.check_metrics(*task_classes().values())
+            return self
+        task = chosen_task(data)
         if "metric" not in self.search.model_fields_set:
+            metric = "recall_at_precision" if data.min_precision else task.default_metric
             # A job is frozen, and this is still its construction.
-            object.__setattr__(self, "search", self.search.model_copy(update={"metric": task.default_metric}))
-        _check_choice("search.metric", self.search.metric, task.metrics)
-        _check_choice("ablation.metric", self.ablation.metric, task.metrics)
+            object.__setattr__(self, "search", self.search.model_copy(update={"metric": metric}))
+        self.check_metrics(task)
         return self
+
+    def check_metrics(self, *tasks: type[Task]) -> None:
+        known = dict.fromkeys(metric for task in tasks for metric in task.metrics)
+        _check_choice("search.metric", self.search.metric, known)
+        _check_choice("ablation.metric", self.ablation.metric, known)
 
     def settings(self, *sections: str) -> Settings:
         """The job by dotted key: all of it, or only the named sections."""

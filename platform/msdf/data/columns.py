@@ -51,10 +51,13 @@ def select_labelled(table: Table, options: ReadOptions) -> Selection:
         raise UserError(
             f"{table.name} has one column, and a text and a label need two. {_describe_columns(table)} "
             "If it has more, set data.separator, and put double quotes around texts that hold the separator."
+            f"{_a_line(table)}"
         )
-    label = _require_column(table, config.label, "data.label") if config.label else None
-    group = _require_column(table, config.group, "data.group") if config.group else None
-    text = _text_columns(table, config.text, options.text_columns, [label, group])
+    label = table.label_lists
+    if label is None and config.label:
+        label = require_column(table, config.label, "data.label")
+    group = require_column(table, config.group, "data.group") if config.group else None
+    text = _with_pair(table, options, config.text, [label, group])
     if label is None and options.label_column and (same := _trained_column(table, options.label_column)) not in text:
         label = same
     split = _split_column(table, config, [*text, label, group])
@@ -65,20 +68,20 @@ def select_labelled(table: Table, options: ReadOptions) -> Selection:
     if label in (*text, group, split):
         other = "data.text" if label in text else "data.group" if label == group else "data.split"
         raise UserError(f"data.label and {other} are both column '{table.columns[label]}'. Change one of them.")
-    return Selection(text, label, group, split, _answer_column(table, [*text, label]))
+    return Selection(text, label, group, split, _answer_column(table, [*text, label]), paired=options.paired)
 
 
 def select_like_train(table: Table, options: ReadOptions) -> Selection:
     """The columns of a validation or test file. Its layout may differ from the train file's, and it may lack labels."""
     config, train_text, train_label = options.config, options.text_columns, options.label_column
     _refuse_empty(table)
-    fits = config.text and all(_find_column(table, setting) is not None for setting in config.text)
+    fits = config.text and all(find_column(table, setting) is not None for setting in config.text)
     # Prefer the train file's columns, as the saved model will when it predicts this file.
     text = _trained_text_columns(table, train_text) if table.has_header else None
-    text = text or _text_columns(table, config.text if fits else None, train_text, [])
-    known = [_trained_column(table, train_label), _find_column(table, config.label) if config.label else None]
+    text = text or _with_pair(table, options, config.text if fits else None, [])
+    known = [_trained_column(table, train_label), find_column(table, config.label) if config.label else None]
     label = next((position for position in known if position is not None and position not in text), None)
-    group = _find_column(table, config.group) if config.group else None
+    group = find_column(table, config.group) if config.group else None
     if label is None:
         # If both files have headers, a column with an unknown name is more likely an id than the label.
         by_name_only = table.has_header and not train_label.isdecimal()
@@ -87,17 +90,38 @@ def select_like_train(table: Table, options: ReadOptions) -> Selection:
             # This is the train file's layout without its label, so a column of distinct values holds ids.
             ids += [at for at in range(min(text)) if len(set(table.sample[at])) == len(table.sample[at])]
         label = _guess_label(table, [*text, group, *ids], by_name_only)
-    return Selection(text, label, group, answer=None if label is None else _answer_column(table, [*text, label]))
+    answer = None if label is None else _answer_column(table, [*text, label])
+    return Selection(text, label, group, answer=answer, paired=options.paired)
 
 
 def select_texts(table: Table, options: ReadOptions) -> Selection:
     """The columns of a file to predict."""
     config = options.config
-    label = _find_column(table, config.label) if config.label and len(table.columns) > 1 else None
-    return Selection(_text_columns(table, config.text, options.text_columns, [label]))
+    label = find_column(table, config.label) if config.label and len(table.columns) > 1 else None
+    return Selection(_with_pair(table, options, config.text, [label]), paired=options.paired)
 
 
-def _find_column(table: Table, setting: str) -> int | None:
+def _with_pair(
+    table: Table, options: ReadOptions, given: Sequence[str] | None, taken: Sequence[int | None]
+) -> tuple[int, ...]:
+    """The text columns, and after them the second text's, if the texts are pairs."""
+    if not options.paired:
+        return _text_columns(table, given, options.text_columns, taken)
+    if options.config.pair and (not options.text_columns or options.labels):  # given for this file
+        second: int | None = require_column(table, options.config.pair, "data.pair")
+    else:
+        second = _trained_column(table, options.text_columns[-1])
+    if second is None:
+        raise UserError(
+            f"{table.name} has no column '{options.text_columns[-1]}' for a pair's second text. "
+            f"{_describe_columns(table)} Name its columns as in training or, to predict, set data.text and data.pair."
+        )
+    if second in (first := _text_columns(table, given, options.text_columns[:-1], [*taken, second])):
+        raise UserError(f"data.text and data.pair are both column '{table.columns[second]}'. Change one of them.")
+    return (*first, second)
+
+
+def find_column(table: Table, setting: str) -> int | None:
     """The column of that name, or else at that 0-based position."""
     for key in (str, name_key):
         matches = [position for position, name in enumerate(table.columns) if key(name) == key(setting)]
@@ -108,8 +132,8 @@ def _find_column(table: Table, setting: str) -> int | None:
     return int(setting) if setting.isdecimal() and int(setting) < len(table.columns) else None
 
 
-def _require_column(table: Table, setting: str, key: str) -> int:
-    if (position := _find_column(table, setting)) is not None:
+def require_column(table: Table, setting: str, key: str) -> int:
+    if (position := find_column(table, setting)) is not None:
         return position
     advice = nearest(setting, table.columns) if table.has_header else " Give a position, or set data.header=true."
     raise UserError(f"{key}: {table.name} has no column '{setting}'. {_describe_columns(table)}{advice}")
@@ -120,13 +144,14 @@ def _text_columns(
 ) -> tuple[int, ...]:
     """The given columns; else those that a model was trained on; else the obvious one that is not `taken`."""
     if given:
-        return tuple(_require_column(table, setting, "data.text") for setting in given)
+        return tuple(require_column(table, setting, "data.text") for setting in given)
     if same := _trained_text_columns(table, trained):
         return same
     free = [position for position in range(len(table.columns)) if position not in taken]
     candidates = _text_candidates(table, free)
     if len(candidates) != 1:
-        both = f", or to several, as in data.text=[{','.join(table.columns[at] for at in candidates)}]"
+        names = (name if name.isidentifier() else str(at) for at, name in enumerate(table.columns) if at in candidates)
+        both = f", or to several, as in data.text=[{','.join(names)}]; for a pair, name the second in data.pair"
         problem = "Several columns could be" if candidates else "No column seems to be"
         raise UserError(
             f"{problem} the text of {table.name}: {_with_examples(table, candidates or free)}. "
@@ -148,7 +173,7 @@ def _trained_text_columns(table: Table, trained: Sequence[str]) -> tuple[int, ..
 
 def _trained_column(table: Table, name: str) -> int | None:
     """The column with a name from the train file. A position matches only a column that has no name here either."""
-    return _find_column(table, name) if name_key(name) in map(name_key, table.columns) else None
+    return find_column(table, name) if name_key(name) in map(name_key, table.columns) else None
 
 
 def _text_candidates(table: Table, free: Sequence[int]) -> list[int]:
@@ -177,26 +202,29 @@ def _guess_label(table: Table, taken: Sequence[int | None], by_name_only: bool =
     free = [position for position in range(len(table.columns)) if position not in taken]
     candidates = _named(table, free, "label", LABEL_NAMES)
     if not candidates and not by_name_only:
-        used = [at for at in free if filled(table.sample[at]) and not _is_bookkeeping(table, at)]
+        used = [at for at in free if filled(table.sample[at]) and not is_bookkeeping(table, at)]
         candidates = [position for position in used if holds_categories(table.sample[position])] or used
+        lists = [at for at in used if any(cell.startswith('["') for cell in table.sample[at])]
+        if len(lists) == 1 < len(candidates) and all("." in table.columns[at] or at in lists for at in candidates):
+            candidates = lists  # the others are parts of a nested object, such as slots
     if len(candidates) > 1:
         raise UserError(
             f"Several columns could be the label of {table.name}: {_with_examples(table, candidates)}. "
-            "Set data.label to one. (Each text has one label: a column for each class is not supported.)"
+            "Set data.label to one or, if each is a label's column of 0 and 1, to their list."
         )
     if candidates:
         _note_choice(table, candidates[0], "label")
     return candidates[0] if candidates else None
 
 
-def _is_bookkeeping(table: Table, position: int) -> bool:
+def is_bookkeeping(table: Table, position: int) -> bool:
     name = table.columns[position]
     return name_key(name) in _BOOKKEEPING or _holds_splits(name, table.sample[position])
 
 
 def _split_column(table: Table, config: DataConfig, taken: Sequence[int | None]) -> int | None:
     if config.split:
-        return None if config.split.lower() == "none" else _require_column(table, config.split, "data.split")
+        return None if config.split.lower() == "none" else require_column(table, config.split, "data.split")
     free = {at: name for at, name in enumerate(table.columns) if at not in taken and name_key(name) not in LABEL_NAMES}
     found = [at for at, name in free.items() if _holds_splits(name, table.sample[at])]
     if len(found) > 1:
@@ -249,6 +277,12 @@ def _with_examples(table: Table, positions: Sequence[int]) -> str:
         return f"{name} (such as {excerpt(cells[0], 30)})" if cells else f"{name} (empty)"
 
     return ", ".join(map(shown, positions[:12])) + (" and more" if len(positions) > 12 else "")
+
+
+def _a_line(table: Table) -> str:
+    """Its end too, where the separator may be."""
+    line = next(iter(filled(table.sample[0])), "")
+    return f" A line reads {line if len(line) <= 200 else f'{line[:100]} ... {line[-100:]}'!r}."
 
 
 def _refuse_empty(table: Table) -> None:

@@ -12,13 +12,14 @@ import pyarrow.compute as pc
 
 from msdf.config.schema import DataConfig
 from msdf.data.columns import SPLIT_NAMES, select_labelled, select_like_train, split_role
+from msdf.data.label_columns import with_label_lists
 from msdf.data.labels import sort_labels
 from msdf.data.rows import Rows, read_rows
 from msdf.data.sources import find_source, find_sources
 from msdf.data.splitting import DataLog, make_splits
 from msdf.data.table import SAMPLE_ROWS, ReadOptions, listing
 from msdf.errors import UserError
-from msdf.tasks.task import Scores, Targets, Task, task_class
+from msdf.tasks.task import Scores, Targets, Task, chosen_task, task_classes
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Corpus:
     fingerprint: str  # of the labels and of every split's rows, in order
     # With several text columns, a sample of training texts without the last one, to check that it is not cut off.
     before_last_column: list[str] = field(default_factory=list)
+    paired: bool = False
 
     @property
     def labels(self) -> list[str]:
@@ -82,7 +84,15 @@ def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}
     wanted = {"train", *({"validation", "test"} if config.test_share else {"validation"}) - set(files)}
     from_train_file = _divide_by_column(files["train"], config, wanted, log)
     files = {role: rows for role in SPLIT_NAMES if (rows := (files | from_train_file).get(role))}
-    task, targets = task_class(config.task).read(files, config, log.notes)
+    kind, evidence = _detect_task(files["train"].values, config)
+    if evidence:
+        log.notes.append(
+            f"Took the task to be {kind.name()}, as column '{files['train'].label_column}' holds {evidence}; "
+            "set data.task if that is wrong."
+        )
+    task, targets = kind.read(files, config, log.notes)
+    if "validation" in files and not targets["validation"].known.any():
+        raise UserError(f"{files['validation'].name} has no labels, and validation needs them.")
     texts, indexes = make_splits(files, targets, task, config, seed, log)
 
     sizes = {role: len(indexes.get(role, ())) for role in SPLIT_NAMES}
@@ -93,7 +103,7 @@ def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}
     pa.default_memory_pool().release_unused()
     train, fingerprint = splits["train"], _fingerprint(task.labels, splits)
     before = _before_last_column(train.texts, indexes["train"].last_lengths)
-    return Corpus(task, train, splits["validation"], splits.get("test"), report, fingerprint, before)
+    return Corpus(task, train, splits["validation"], splits.get("test"), report, fingerprint, before, bool(config.pair))
 
 
 def load_labelled(
@@ -105,8 +115,8 @@ def load_labelled(
     """
     config, log = options.config.model_copy(update={"group": None, "split": "none"}), DataLog()
     options = replace(options, config=config)
-    table = find_source(source or "-", config, log.notes).open(options)
-    rows = read_rows(table, select_labelled(table, options), task.cells_are_classes)
+    table = with_label_lists(find_source(source or "-", config, log.notes).open(options), options)
+    rows = read_rows(table, select_labelled(table, options), lambda _: task.cells_are_classes)
     log.notes.extend(rows.notes)
     log.drop("not accepted", rows.rejected)
     task, targets = task.read_new(rows, config, trained_names, log.notes)
@@ -119,15 +129,27 @@ def load_labelled(
     return split, task, _report(rows, [targets], len(rows.codes) + rows.rejected, {"test": len(split)}, log)
 
 
+def _detect_task(cells: Collection[str], config: DataConfig) -> tuple[type[Task], str | None]:
+    """The task that the job names, or else the one for which the label cells are evidence, with that evidence."""
+    if config.task is None and config.positive is None:
+        for kind in task_classes().values():
+            if evidence := kind.evidence(cells, config):
+                return kind, evidence
+    return chosen_task(config), None
+
+
 def _read_files(config: DataConfig, tables: Mapping[str, object], log: DataLog) -> dict[str, Rows]:
     sources = find_sources(config, tables, log.notes)
-    table = sources.pop("train").open(ReadOptions(config))
-    cells_are_classes = task_class(config.task).cells_are_classes
-    train = read_rows(table, select_labelled(table, ReadOptions(config)), cells_are_classes)
+    table = with_label_lists(sources.pop("train").open(ReadOptions(config)), ReadOptions(config))
+    if table.label_lists is not None and config.task not in (None, "multi_label"):
+        raise UserError(f"The labels of {table.name} lie in several columns, which does not suit {config.task}.")
+    selection = select_labelled(table, ReadOptions(config))
+    train = read_rows(table, selection, lambda cells: _detect_task(cells, config)[0].cells_are_classes)
     files, options = {"train": train}, ReadOptions(config, train.text_columns, train.label_column or "")
     for role, source in sources.items():
-        table = source.open(options)
-        files[role] = read_rows(table, select_like_train(table, options), cells_are_classes)
+        table = with_label_lists(source.open(options), options)
+        selection = select_like_train(table, options)
+        files[role] = read_rows(table, selection, lambda _: _detect_task(train.values, config)[0].cells_are_classes)
     for role, rows in files.items():
         log.notes.extend(rows.notes)
         log.drop("not accepted" if role == "train" else f"not accepted in {role}", rows.rejected)

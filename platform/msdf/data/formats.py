@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from msdf.data.columns import name_key
+from msdf.data.archives import unpacked
+from msdf.data.columns import name_key, split_role
 from msdf.data.delimited import TABLE_SUFFIXES, read_delimited
 from msdf.data.grid import Grid, find_header
 from msdf.data.input_file import InputFile, TextFile
@@ -28,6 +29,7 @@ from msdf.data.table import (
     Selection,
     Table,
     cell_text,
+    count,
     excerpt,
     listing,
     string_array,
@@ -37,28 +39,35 @@ from msdf.files import replacing
 
 _PARQUET = b"PAR1\x15"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 _LFS_POINTER = b"version https://git-lfs"
+_FASTTEXT_START = re.compile(r"\ufeff?\s*__label__[^\s,;|]+ [^\t\n]*(\n|$)")
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: ,(?!\S))?")  # fastText's own examples put a comma after it
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _JSON_START = re.compile(r'\ufeff?\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{\s*"|\[\s*["\d]|"|\]\s*$))')
 
 
 def read_file(file: InputFile, options: ReadOptions) -> Table:
     """The content decides the format where it can, since pipes and many files have no suffix."""
-    with file.preview() as stream:
+    with (file := unpacked(file)).preview() as stream:
         start = stream.read(32)
     if start.startswith(_PARQUET) or file.suffix == ".parquet":
         return _read_parquet(file)
     if start.startswith(_WORKBOOKS):
         return _read_workbook(file, options)
-    if start.startswith(_COMPRESSED):
-        raise UserError(f"{file.name} is compressed. Unpack it first.")
     if start.startswith(_LFS_POINTER):
         raise UserError(f"{file.name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     text = TextFile(file, options.config.encoding, options.trained.encoding)
     if file.suffix in _JSON_SUFFIXES or (file.suffix not in TABLE_SUFFIXES and _starts_with(text, _JSON_START)):
         return _read_json(text, options)
+    if not options.config.separator and _starts_with(text, _FASTTEXT_START):
+        return _read_fasttext(text)
     return read_delimited(text, options)
+
+
+def _read_fasttext(text: TextFile) -> Table:
+    rows = ([_FASTTEXT_LABEL.sub("", line), cell_text(_FASTTEXT_LABEL.findall(line))] for line in text.lines())
+    first = [["text", "label"], *islice(rows, SAMPLE_ROWS)]
+    return Grid(text.name, first, 0, None).table(chain(first, rows), text.notes)
 
 
 def _starts_with(text: TextFile, pattern: re.Pattern[str]) -> bool:
@@ -81,10 +90,14 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambd
 def _read_json(text: TextFile, options: ReadOptions) -> Table:
     values = _json_values(text)
     first = list(islice(values, SAMPLE_ROWS))
-    if len(first) == 1 and isinstance(first[0], dict) and (inner := _unwrapped(first[0], text.name)) is not None:
+    if (
+        len(first) == 1
+        and isinstance(first[0], dict)
+        and (inner := _unwrapped(first[0], text.name, options, text.notes)) is not None
+    ):
         first, values = inner[:SAMPLE_ROWS], iter(inner[SAMPLE_ROWS:])
     if first and isinstance(first[0], dict):
-        return _record_table(text, first, chain(first, values))
+        return _record_table(text, first, chain(first, values), options)
     rows = [_row(value) for value in first]
     header_index = find_header(rows, options) if first and isinstance(first[0], list) else None
     return Grid(text.name, rows, header_index, None).table(chain(rows, map(_row, values)), text.notes)
@@ -174,12 +187,17 @@ def _row(value: Any) -> list[str]:
     return [cell_text(cell) for cell in value] if isinstance(value, list) else [cell_text(value)]
 
 
-def _unwrapped(document: dict[str, Any], name: str) -> list[Any] | None:
+def _unwrapped(document: dict[str, Any], name: str, options: ReadOptions, notes: list[str]) -> list[Any] | None:
     """The records inside a file that is one object, or None if that object is itself the only record."""
     if isinstance(document.get("text"), str):
         return None
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [dict(zip(map(str, document["columns"]), _row(row), strict=False)) for row in document["data"]]
+    if "train" in map(split_role, document) and all(isinstance(rows, list) for rows in document.values()):
+        rows = list(chain(*document.values()))
+        if all(isinstance(row, list | dict) for row in rows):
+            splits = _splits_to_read(list(document), name, options, notes)
+            return [_as_record(row) | {"split": split} for split in splits for row in document[split]]
     lists = [key for key, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
     if len(lists) > 1:
         raise UserError(f"{name} holds several lists of records, {listing(lists)}. Save each in a file of its own.")
@@ -197,6 +215,46 @@ def _unwrapped(document: dict[str, Any], name: str) -> list[Any] | None:
     return None
 
 
+def _splits_to_read(keys: list[str], name: str, options: ReadOptions, notes: list[str]) -> list[str]:
+    """All for training, and the test split for a saved model."""
+    if not options.text_columns:
+        return sorted(keys, key=lambda key: split_role(key) is None)  # the sample must show a known one
+    if not (options.labels and (tests := [key for key in keys if split_role(key) == "test"])):
+        raise UserError(f"{name} holds the splits {listing(keys)}. Give it as data.train, or save one by itself.")
+    notes.append(f"Read only {listing(tests)} of {name}.")
+    return tests
+
+
+def _as_record(row: list[Any] | dict[str, Any]) -> dict[str, Any]:
+    return row if isinstance(row, dict) else {str(position): cell for position, cell in enumerate(row)}
+
+
+def _are_label_studios(annotations: Any) -> bool:
+    def are_objects(items: Any) -> bool:
+        return isinstance(items, list) and all(isinstance(item, dict) for item in items)
+
+    return are_objects(annotations) and all(are_objects(each.get("result")) for each in annotations)
+
+
+def _annotated(records: Iterator[Any], name: str, notes: list[str]) -> Iterator[Any]:
+    """Without Label Studio's unfinished tasks, which would pass for rows that have no label."""
+    skipped = 0
+    for record in records:
+        is_task = isinstance(record, dict) and isinstance(record.get("data"), dict)
+        found = record.get("annotations") if is_task else None
+        if _are_label_studios(found) and all(each.get("was_cancelled") for each in found or ()):
+            skipped += 1
+        else:
+            yield record
+    notes += [f"Skipped {count(skipped, 'task')} of {name} with no annotation."] * bool(skipped)
+
+
+def _choices(annotations: list[Any]) -> list[Any]:
+    """Those of the last annotation in Label Studio's full export."""
+    results = [each["result"] for each in annotations if not each.get("was_cancelled")]
+    return [choice for part in (results[-1] if results else ()) for choice in part.get("value", {}).get("choices", ())]
+
+
 def _fields(record: Any, name: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """A record's values, those of nested objects by dotted key."""
     if not isinstance(record, dict):
@@ -204,16 +262,20 @@ def _fields(record: Any, name: str, prefix: str = "") -> Iterator[tuple[str, Any
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _fields(value, name, f"{prefix}{key}.")
+        elif key == "annotations" and isinstance(record.get("data"), dict) and _are_label_studios(value):
+            yield "label", _choices(value)
         else:
             yield prefix + key, value
 
 
-def _record_table(text: TextFile, first: list[Any], records: Iterator[Any]) -> Table:
+def _record_table(text: TextFile, first: list[Any], records: Iterator[Any], options: ReadOptions) -> Table:
     names: dict[str, str] = {}
     for record in first:
         for key, _ in _fields(record, text.name):
             names.setdefault(_cached_name_key(key), key.strip())
-    keys = list(names)
+    keys, notes = list(names), list(text.notes)
+    if options.label_column or not options.text_columns:  # but in prediction, every row gets an answer
+        records = _annotated(records, text.name, notes)
 
     def cells(batch: Iterable[Any], positions: Iterable[int]) -> dict[int, list[str]]:
         flat = [{_cached_name_key(key): value for key, value in _fields(record, text.name)} for record in batch]
@@ -221,10 +283,22 @@ def _record_table(text: TextFile, first: list[Any], records: Iterator[Any]) -> T
 
     def chunks(selection: Selection) -> Iterator[Chunk]:
         while batch := list(islice(records, CHUNK_ROWS)):
-            yield {at: string_array(found, text.name) for at, found in cells(batch, selection.positions).items()}
+            yield {at: _mended(found, text.name, notes) for at, found in cells(batch, selection.positions).items()}
 
     sample = list(cells(first, range(len(keys))).values())
-    return Table(text.name, list(names.values()), True, sample, chunks, list(text.notes))
+    return Table(text.name, list(names.values()), True, sample, chunks, notes)
+
+
+def _mended(cells: list[str], name: str, notes: list[str]) -> pa.Array:
+    """JSON can spell half of a character, which is left when a text is cut inside an emoji."""
+    try:
+        return pa.array(cells, pa.large_string())
+    except UnicodeEncodeError:
+        if (
+            note := f"{name} has half of a character, as of a cut emoji. Each such half was read as U+FFFD."
+        ) not in notes:
+            notes.append(note)
+        return string_array([re.sub("[\ud800-\udfff]", "\ufffd", cell) for cell in cells], name)
 
 
 # Workbooks
@@ -403,14 +477,17 @@ def _to_arrow(table: Any) -> pa.Table:
         )
     if _is_a(table, "datasets", "Dataset"):
         labels = {key: kind for key, kind in table.features.items() if _is_a(kind, "datasets", "ClassLabel")}
-        features = {key: {"_type": "ClassLabel", "names": kind.names} for key, kind in labels.items()}
         # Slicing applies any shuffle, filter or selection, which `table.data` would not.
-        rows = table.with_format("arrow")[:]
-        return rows.replace_schema_metadata({_FEATURES_KEY: json.dumps({"info": {"features": features}})})
+        return with_class_names(table.with_format("arrow")[:], {key: kind.names for key, kind in labels.items()})
     raise UserError(
         f"Cannot read a {type(table).__name__} as data. "
         "Give a path, a pandas DataFrame, a datasets.Dataset or a pyarrow Table."
     )
+
+
+def with_class_names(table: pa.Table, names: Mapping[str, list[str]]) -> pa.Table:
+    features = {column: {"_type": "ClassLabel", "names": each} for column, each in names.items()}
+    return table.replace_schema_metadata({_FEATURES_KEY: json.dumps({"info": {"features": features}})})
 
 
 def _is_a(value: object, module: str, name: str) -> bool:

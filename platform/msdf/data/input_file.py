@@ -13,7 +13,7 @@ from typing import IO, Any, TextIO
 
 import chardet
 
-from msdf.data.table import MAX_LINE_CHARACTERS
+from msdf.data.table import MAX_LINE_CHARACTERS, MAX_TEXT_CHARACTERS, clean_text
 from msdf.errors import UserError
 
 _PIPE_PREVIEW_BYTES = 1 << 20
@@ -87,6 +87,14 @@ class TextFile:
                 f"{self.name} is not {self.encoding} throughout: {place}. "
                 "Give its encoding as data.encoding, or save it as UTF-8."
             ) from None
+
+    def document(self) -> str:
+        """The whole file as one text."""
+        with self.open() as stream:
+            content = stream.read(MAX_TEXT_CHARACTERS + 1)
+        if len(content) > MAX_TEXT_CHARACTERS:
+            raise UserError(f"{self.name} is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
+        return clean_text(content.removeprefix("\ufeff"))
 
     def lines(self, preview: bool = False) -> Iterator[str]:
         with self.open(preview) as text:

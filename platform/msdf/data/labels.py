@@ -19,7 +19,7 @@ from msdf.errors import UserError, nearest
 from msdf.tasks.task import Targets
 
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
-_NOT_A_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "#div/0!", "#value!", "#ref!"})
+NOT_A_NUMBER = frozenset({"na", "n/a", "#n/a", "nan", "null", "#div/0!", "#value!", "#ref!"})
 _LIST = re.compile(r"""\[\s*(['"].*['"]|[0-9]+)[,\s]+(['"].*['"]|[0-9, ]+)\s*\]""")
 _MARKS = re.compile(r"[,;|，；、]|\b ?# ?\b")
 _GAPS = re.compile(r"[ /]")  # which ordinary names hold too
@@ -56,8 +56,9 @@ def read_classes(
 ) -> tuple[list[str], dict[str, Targets]]:
     """The sorted labels of all the files, and each file's targets."""
     train = files["train"]
-    names = _find_names(train, config, {}, notes)
-    labellings = {"train": _label_rows(train, names, (), notes)}
+    names = find_names(train, config, {}, notes)
+    _refuse_several_labels(train, names)
+    labellings = {"train": label_rows(train, names, (), notes)}
     counts = labellings["train"].counts(pc.binary_length(train.texts).to_numpy() > 0)
     if config.task is None and not names:  # whoever names the labels takes them for classes
         _doubt_classes(train, notes)
@@ -66,7 +67,8 @@ def read_classes(
     for role, rows in list(files.items())[1:]:
         # A split with names of its own may number its classes otherwise.
         its_names = _own_names(rows) if rows.class_names not in (None, train.class_names) else names
-        labelling = _label_rows(rows, its_names, labels, notes)
+        _refuse_several_labels(rows, [*labels, *its_names])
+        labelling = label_rows(rows, its_names, labels, notes)
         if rows.values == ["-1"] and "-1" not in train.values:
             labelling = Labelling(rows, [None])
         if not labelling.counts():
@@ -87,13 +89,14 @@ def read_known_classes(
     rows: Rows, config: DataConfig, known: Sequence[str], trained_names: Mapping[str, str], notes: list[str]
 ) -> tuple[list[str], Targets]:
     """A saved model's `known` labels followed by any new ones in the file, and the file's targets."""
-    names = _find_names(rows, config, trained_names, notes, known)
-    labelling = _label_rows(rows, names, known, notes)
+    names = find_names(rows, config, trained_names, notes, known)
+    _refuse_several_labels(rows, [*known, *names])
+    labelling = label_rows(rows, names, known, notes)
     labels = [*known, *_note_unseen(labelling, known, names, "the model", notes)]
     return labels, labelling.encode(labels, names)
 
 
-def _find_names(
+def find_names(
     rows: Rows, config: DataConfig, trained: Mapping[str, str], notes: list[str], known: Sequence[str] = ()
 ) -> dict[str, str]:
     """The name of each of the file's labels. `trained` and `known` are a saved model's names and labels."""
@@ -129,7 +132,7 @@ def sort_labels(labels: Iterable[str]) -> list[str]:
 def _real_values(rows: Rows) -> list[str]:
     """The file's labels, less the marks for a missing one: -1 in a ClassLabel, and NA among numbers."""
     values = [value for value in rows.values if not (rows.class_names and value == "-1")]
-    others = [value for value in values if value.casefold() not in _NOT_A_NUMBER]
+    others = [value for value in values if value.casefold() not in NOT_A_NUMBER]
     return others if len(others) != 1 and all(map(_NUMBER.fullmatch, others)) else values
 
 
@@ -137,10 +140,9 @@ def _own_names(rows: Rows) -> dict[str, str]:
     return {str(number): name for number, name in enumerate(rows.class_names or ())}
 
 
-def _label_rows(rows: Rows, names: Mapping[str, str], known: Collection[str], notes: list[str]) -> Labelling:
+def label_rows(rows: Rows, names: Mapping[str, str], known: Collection[str], notes: list[str]) -> Labelling:
     """Apply the names. Labels that differ only in case or width take a known spelling, or else the commonest."""
     real = set(_real_values(rows))
-    _refuse_several_labels(rows.name, real, {*known, *names})
     named = Labelling(rows, [names.get(value, value) if value in real else None for value in rows.values])
     exact = {*known, *names.values()}
     spelling: dict[str, str] = {}
@@ -197,14 +199,14 @@ def _plain_form(label: str) -> str:
     return label.casefold() if len(label) > 1 else label  # 'a' and 'A' may well be two codes
 
 
-def _refuse_several_labels(name: str, labels: set[str], known: set[str]) -> None:
-    alone = labels | known
-    for label in sorted(labels - known):
+def _refuse_several_labels(rows: Rows, known: Collection[str]) -> None:
+    alone = {*_real_values(rows), *known}
+    for label in sorted(alone - set(known)):
         parts = {part.strip() for part in re.split(r"[,;|，；、]", label)}
         if _LIST.fullmatch(label) or (len(parts) > 1 and parts <= alone):
             raise UserError(
-                f"{name} has multi-label rows, such as {excerpt(label)}, and msdf gives each text one label. "
-                "Keep one label a row, or join them with '+' to make the combination a class of its own."
+                f"{rows.name} has multi-label rows, such as {excerpt(label)}, and classification gives each text one "
+                "label. Train with data.task=multi_label, or join them with '+' to make the combination a class."
             )
 
 
@@ -263,13 +265,13 @@ def _doubt_classes(rows: Rows, notes: list[str]) -> None:
     way_out = "set data.task=classification to make each different value a class."
     if are_scores(labels):
         raise UserError(
-            f"{column} holds decimal scores, such as {listing(sort_labels(labels), 4)}, and msdf has no regression. "
-            f"Round them to a few classes, set data.label to another column, or {way_out}"
+            f"{column} holds decimal scores, such as {listing(sort_labels(labels), 4)}, which could also be codes. "
+            f"Set data.task=regression, set data.label to another column, or {way_out}"
         )
     if joined := _joined_tags(labels, _MARKS) or _joined_tags(labels, _GAPS):
         raise UserError(
-            f"{column} seems to have multi-label rows, such as {excerpt(joined)}, and msdf gives each text one label. "
-            f"Keep one label a row, or {way_out}"
+            f"{column} seems to have multi-label rows, such as {excerpt(joined)}. "
+            f"Set data.task=multi_label with data.label_separator, or {way_out}"
         )
     alone = np.bincount(rows.codes[rows.codes != MISSING], minlength=len(rows.values)) == 1
     first = [at for at, code in enumerate(rows.codes[:_MOST_HEADER_ROWS]) if code != MISSING and alone[code]]

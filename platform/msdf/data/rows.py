@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from msdf.data.columns import NOT_ACCEPTED, are_scores, plain_word, select_texts
+from msdf.data.columns import NOT_ACCEPTED, plain_word, select_texts
 from msdf.data.input_file import InputFile, TextFile
 from msdf.data.sources import find_source, note_unread
 from msdf.data.table import (
@@ -27,12 +27,13 @@ from msdf.data.table import (
     string_array,
 )
 from msdf.errors import UserError
+from msdf.pairs import PAIR_MARK
 
 MISSING = -1
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+\.0+|-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as 1.0 or 1.00e+00
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")  # not the zero-width joiners, which scripts need
-_SPACE = pa.scalar(" ", pa.large_string())
+_SPACE, _PAIR_MARK = (pa.scalar(mark, pa.large_string()) for mark in (" ", PAIR_MARK))
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,12 @@ class Rows:
         )
 
 
-def read_rows(table: Table, selection: Selection, cells_are_classes: bool = True) -> Rows:
+def read_rows(table: Table, selection: Selection, are_classes: Callable[[Collection[str]], bool] = bool) -> Rows:
+    """Stops at the limit on classes, if `are_classes` says so of the label cells until then."""
     texts, groups, splits, rejected = [], [], [], 0
     codes, last_lengths = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
     values: dict[str, int] = {}
+    is_limited, has_columns = True, len(selection.text) > 1 and not selection.paired
     label_column = None if selection.label is None else table.columns[selection.label]
     for chunk_texts, chunk in _text_chunks(table, selection):
         if selection.answer is not None:
@@ -79,7 +82,7 @@ def read_rows(table: Table, selection: Selection, cells_are_classes: bool = True
             rejected += kept.false_count
             chunk_texts, chunk = chunk_texts.filter(kept), {at: cells.filter(kept) for at, cells in chunk.items()}
         texts.append(chunk_texts)
-        if len(selection.text) > 1:
+        if has_columns:
             last = _cleaned(pc.utf8_trim_whitespace(chunk[selection.text[-1]]), table.name)
             last_lengths.append(pc.utf8_length(last).to_numpy())
         if selection.split is not None:
@@ -90,12 +93,11 @@ def read_rows(table: Table, selection: Selection, cells_are_classes: bool = True
             codes.append(np.full(len(chunk_texts), MISSING, np.int32))
             continue
         codes.append(_label_codes(chunk[selection.label], values))
-        if cells_are_classes and len(values) > MAX_CLASSES:
-            scores = " They look like decimal scores, and msdf has no regression." if are_scores(values) else ""
+        if is_limited and len(values) > MAX_CLASSES and (is_limited := are_classes(values)):
             raise UserError(
                 f"Column '{label_column}' of {table.name} has more than the limit of {MAX_CLASSES:,} classes: "
-                f"{listing(values, 3)}.{scores} If these are not the labels, set data.label; "
-                "otherwise merge rare classes."
+                f"{listing(values, 3)}. If these are not the labels, set data.label. If they are numbers or sets of "
+                "labels, set data.task to regression or multi_label; otherwise merge rare classes."
             )
     if rejected:
         table.notes.append(
@@ -114,7 +116,7 @@ def read_rows(table: Table, selection: Selection, cells_are_classes: bool = True
         notes=table.notes,
         splits=None if selection.split is None else pa.chunked_array(splits, pa.large_string()),
         split_column=None if selection.split is None else table.columns[selection.split],
-        last_lengths=np.concatenate(last_lengths) if len(selection.text) > 1 else None,
+        last_lengths=np.concatenate(last_lengths) if has_columns else None,
         rejected=rejected,
     )
 
@@ -151,11 +153,7 @@ def stream_documents(
         text = TextFile(InputFile(path), options.config.encoding, options.trained.encoding)
         for note in text.notes:
             on_note(note)
-        with text.open() as stream:
-            content = stream.read(MAX_TEXT_CHARACTERS + 1)
-        if len(content) > MAX_TEXT_CHARACTERS:
-            raise UserError(f"{path} is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
-        yield clean_text(content.removeprefix("\ufeff"))
+        yield text.document()
 
 
 def _text_chunks(table: Table, selection: Selection) -> Iterator[tuple[pa.Array, Chunk]]:
@@ -163,8 +161,9 @@ def _text_chunks(table: Table, selection: Selection) -> Iterator[tuple[pa.Array,
     rows_before = 0
     for chunk in table.chunks(selection):
         texts, *others = [pc.utf8_trim_whitespace(chunk[position]) for position in selection.text]
-        for other in others:
-            texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(texts, other, _SPACE))
+        for number, other in enumerate(others, 1):
+            between = _PAIR_MARK if selection.paired and number == len(others) else _SPACE
+            texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(texts, other, between))
         texts = _cleaned(texts, table.name)
         _refuse_long_texts(texts, table.name, rows_before)
         rows_before += len(texts)

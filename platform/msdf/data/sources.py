@@ -14,6 +14,7 @@ from msdf.config.schema import DataConfig
 from msdf.data.columns import SPLIT_NAMES, name_key
 from msdf.data.formats import read_file, read_in_memory
 from msdf.data.input_file import InputFile
+from msdf.data.layouts import folder_tables
 from msdf.data.table import SAMPLE_ROWS, Chunk, ReadOptions, Selection, Table, count, listing
 from msdf.errors import UserError, first_line, nearest
 
@@ -52,7 +53,7 @@ def find_sources(config: DataConfig, tables: Mapping[str, object], notes: list[s
     if tables.get("train") is not None:
         own = _table_splits(tables["train"], "train")
     elif config.train:
-        own = _splits(config.train, config, "data.train")
+        own = _splits(config.train, config, "data.train", notes)
     else:
         raise UserError("There is no data to train on. Set data.train to a file, a folder or a hub id.")
     sources = {"train": _pick(own, "train")}
@@ -60,7 +61,7 @@ def find_sources(config: DataConfig, tables: Mapping[str, object], notes: list[s
         if tables.get(role) is not None:
             sources[role] = _pick(_table_splits(tables[role], role), role)
         elif given:
-            sources[role] = _named_source(given, role, own, config)
+            sources[role] = _named_source(given, role, own, config, notes)
     for role in ("validation", "test") if config.test_share else ("validation",):
         found = _for_role(own, role)
         if role not in sources and found and not any(found is taken for taken in sources.values()):
@@ -75,19 +76,19 @@ def find_sources(config: DataConfig, tables: Mapping[str, object], notes: list[s
 
 def find_source(given: str, config: DataConfig, notes: list[str]) -> Source:
     """The rows to predict or evaluate: a file, or a data set's test split."""
-    source = _pick(_splits(given, config, None), "test")
+    source = _pick(_splits(given, config, None, notes), "test")
     notes += note_unread(Path(given), source.paths) if source.paths else []
     return source
 
 
-def _named_source(given: str, role: str, own: Mapping[str, Source], config: DataConfig) -> Source:
+def _named_source(given: str, role: str, own: Mapping[str, Source], config: DataConfig, notes: list[str]) -> Source:
     if given in own:
         return own[given]
     if len(own) > 1 and given.isidentifier() and not Path(given).exists():
         raise UserError(
             f"data.{role}: no such file or split: {given}. The splits are {listing(own)}.{nearest(given, own)}"
         )
-    return _pick(_splits(given, config, f"data.{role}"), role)
+    return _pick(_splits(given, config, f"data.{role}", notes), role)
 
 
 def _for_role(splits: Mapping[str, Source], role: str) -> Source | None:
@@ -110,12 +111,12 @@ def _table_splits(table: object, role: str) -> dict[str, Source]:
     return {role: Source(f"the {role} table", table)}
 
 
-def _splits(given: str, config: DataConfig, key: str | None) -> dict[str, Source]:
+def _splits(given: str, config: DataConfig, key: str | None, notes: list[str]) -> dict[str, Source]:
     path = Path(given)
     if given == "-" or (path.exists() and not path.is_dir()):
         return {"": Source(given)}
     if path.is_dir():
-        return _folder_splits(path, config)
+        return _folder_splits(path, config, notes)
     if not _is_hub_id(given):
         hint = _nearest_path(path) or (" A hub id has the form owner/name." if given.isidentifier() else "")
         raise UserError(f"{key + ': no' if key else 'There is no'} such file: {given}.{hint}")
@@ -148,7 +149,7 @@ def _nearest_path(path: Path) -> str:
 # Folders
 
 
-def _folder_splits(folder: Path, config: DataConfig) -> dict[str, Source]:
+def _folder_splits(folder: Path, config: DataConfig, notes: list[str]) -> dict[str, Source]:
     if _is_saved_dataset(folder):
         return {
             name: Source(f"{folder} ({name})", rows, tuple(Path(file["filename"]) for file in rows.cache_files))
@@ -156,6 +157,8 @@ def _folder_splits(folder: Path, config: DataConfig) -> dict[str, Source]:
         }
     if not config.config and (files := _split_files(folder)):
         return {name: Source(str(path), paths=(path,)) for name, path in files.items()}
+    if pieces := folder_tables(folder, config, notes):
+        return {name: Source(f"{folder} ({name})", *piece) for name, piece in pieces.items()}
     # `datasets` finds each split's files. Its CSV reader loses rows, so our readers take the files that they can.
     layout, plain = _folder_layout(folder, config.config)
     tables = {} if plain else _load_with_datasets(str(folder), config.config)

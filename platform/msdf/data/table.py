@@ -5,6 +5,7 @@ import json
 import math
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -37,8 +38,12 @@ class ReadOptions:
         """The names that would mark a row as the header."""
         config = self.config
         split = None if (config.split or "").lower() == "none" else config.split
-        names = (*(config.text or ()), config.label, config.group, split, *self.text_columns, self.label_column)
-        return [name for name in names if name]
+        names = (*(config.text or ()), config.pair, config.label, config.group, split, *self.text_columns)
+        return [each for name in (*names, self.label_column) if name for each in names_in(name)]
+
+    @property
+    def paired(self) -> bool:
+        return bool(self.config.pair or self.trained.pair)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class Selection:
     split: int | None = None
     answer: int | None = None  # Prodigy's accept or reject
     others: tuple[int, ...] = ()
+    paired: bool = False  # whether the last text column is the second of a pair
 
     @property
     def positions(self) -> list[int]:
@@ -69,6 +75,15 @@ class Table:
     chunks: Callable[[Selection], Iterator[Chunk]]  # call it once: the source may be a pipe
     notes: list[str] = field(default_factory=list)  # complete only when the chunks are used up
     class_names: dict[str, list[str]] = field(default_factory=dict)  # by column, from a ClassLabel feature
+    label_lists: int | None = None  # the position of a column that joins several of 0 and 1
+
+
+def names_in(name: str) -> list[str]:
+    """The columns that a name stands for: itself, or those of a JSON list."""
+    with suppress(ValueError):
+        if name.startswith('["'):
+            return list(map(str, json.loads(name)))
+    return [name]
 
 
 def cell_text(value: object) -> str:

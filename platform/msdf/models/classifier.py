@@ -22,6 +22,8 @@ from msdf.models.token_arrays import TokenArrays
 
 
 class Classifier(nn.Module):
+    in_chunks = False  # whether a text may be several, each with its special tokens
+
     def __init__(
         self,
         spec: EncoderSpec,
@@ -30,6 +32,7 @@ class Classifier(nn.Module):
         packed: bool,
         seed: int = 0,
         device: torch.device | str = "cpu",
+        has_threshold: bool = False,
     ) -> None:
         super().__init__()
         self.options = options = choice.options
@@ -45,6 +48,7 @@ class Classifier(nn.Module):
         self.head = head_class(choice.arch)(self.encoder.width, classes, options)
         self.probe = LinearProbe(self.encoder.width, classes) if choice.linear_probe else None
         self.temperature = nn.Buffer(torch.ones(())) if choice.temperature_scaling else None
+        self.threshold = nn.Buffer(torch.tensor(0.5)) if has_threshold else None  # saved with the weights
         if packed:
             use_fast_kernels(self)
         for module in self.head.modules():
@@ -62,16 +66,26 @@ class Classifier(nn.Module):
 
     def forward(self, ids: np.ndarray, lengths: np.ndarray) -> Tensor:
         """Logits for texts whose ids are laid end to end."""
-        layout = Layout(lengths, self.device)
-        tokens = self.encoder(layout.tensor(ids), layout, self.head.first_token_only and self.probe is None)
-        logits = self.head(tokens).float()
-        if self.probe is not None:
-            logits = logits + self.probe(tokens.mean())
+        logits = self._by_text(self._logits, ids, lengths)
         return logits if self.training or self.temperature is None else logits / self.temperature
 
     def mean_vectors(self, ids: np.ndarray, lengths: np.ndarray) -> Tensor:
-        layout = Layout(lengths, self.device)
-        return self.encoder(layout.tensor(ids), layout, False).mean().float()
+        return self._by_text(lambda *texts: self.encoder(*texts, False).mean().float(), ids, lengths)
+
+    def _logits(self, ids: Tensor, layout: Layout) -> Tensor:
+        tokens = self.encoder(ids, layout, self.head.first_token_only and self.probe is None)
+        logits = self.head(tokens).float()
+        return logits if self.probe is None else logits + self.probe(tokens.mean())
+
+    def _by_text(self, compute: Callable[[Tensor, Layout], Tensor], ids: np.ndarray, lengths: np.ndarray) -> Tensor:
+        """Of a text in chunks, the mean of theirs, weighted by length."""
+        if not self.in_chunks:
+            layout = Layout(lengths, self.device)
+            return compute(layout.tensor(ids), layout)
+        ends = np.flatnonzero(ids == ids[-1]) + 1
+        layout, text = Layout(np.diff(ends, prepend=0), self.device), np.searchsorted(lengths.cumsum(), ends)
+        shares = layout.tensor((layout.lengths / lengths[text]).astype(np.float32))
+        return Layout(np.bincount(text), self.device).pad(compute(layout.tensor(ids), layout) * shares[:, None]).sum(1)
 
 
 def _batch_tokens(model: Classifier) -> int:

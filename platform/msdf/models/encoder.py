@@ -17,7 +17,7 @@ from msdf.models.attention import attend, flash_attend, flash_fits
 from msdf.models.graphs import Graphed
 from msdf.models.kernels import spare_rows
 from msdf.models.packing import Layout, Spans, Tokens
-from msdf.models.pretrained import BERT_LAYERS, PACKABLE, EncoderSpec, embedding_key, first_position
+from msdf.models.pretrained import BERT_LAYERS, DECODERS, PACKABLE, EncoderSpec, embedding_key, first_position
 
 
 def _packed_attention(
@@ -49,6 +49,13 @@ def _gpu_filler(tokens: int) -> np.ndarray:
     unit = max(2 ** (tokens.bit_length() - 5), 128)
     count = unit // 64
     return (np.arange(count) + count + -(tokens + count) % unit) // count
+
+
+def _segment_ids(ids: Tensor, layout: Layout) -> Tensor:
+    """1 after a pair's first closing token. Typed in a text, that token is spelt out, so it marks nothing else."""
+    closing = (ids == ids[-1]).long()
+    before = closing.cumsum(0) - closing
+    return (before > before[layout.tensor(layout.starts[layout.text_of])]).long()
 
 
 def _keep_rows(embeddings: Any, tokens: np.ndarray) -> None:
@@ -87,7 +94,7 @@ class Encoder(nn.Module):
     def __init__(self, spec: EncoderSpec, choice: ModelConfig, packed: bool) -> None:
         super().__init__()
         config = _configure(spec, choice)
-        self.layers = choice.layers
+        self.layers, self.segments = choice.layers, spec.segments
         self.depth = config.num_hidden_layers
         self.width = config.hidden_size * (4 if choice.layers == "concat_last_four" else 1)
         self.packed = packed and config.model_type in PACKABLE and not getattr(config, "is_decoder", False)
@@ -113,18 +120,25 @@ class Encoder(nn.Module):
         """0 for the embeddings, 1 for the lowest layer, and so on up."""
         if layer := re.search(r"\.layers?\.(\d+)\.", parameter):
             return int(layer[1]) + 1
-        return 0 if "embeddings" in parameter else self.depth
+        return 0 if "embeddings" in parameter or "embed_tokens" in parameter else self.depth
 
     def forward(self, ids: Tensor, layout: Layout, first_token_only: bool) -> Tokens:
         if not self.packed:
             padded = layout.pad(ids, self.model.config.pad_token_id or 0)
-            return Tokens(layout.pack(self._read(input_ids=padded, attention_mask=layout.mask.long())), layout)
+            more = {"token_type_ids": layout.pad(_segment_ids(ids, layout))} if self.segments else {}
+            hidden = layout.pack(self._read(input_ids=padded, attention_mask=layout.mask.long(), **more))
+            if self.model.config.model_type in DECODERS:  # the closing token's vector goes first
+                earlier = (layout.positions - 1) % layout.lengths[layout.text_of]
+                hidden = hidden.index_select(0, layout.tensor(layout.starts[layout.text_of] + earlier))
+            return Tokens(hidden, layout)
         config = self.model.config
         graphed = flash_fits(layout.device, config.hidden_size // config.num_attention_heads)
         # Filler texts round the batch up to a shape that the kernels, or the graphs, have seen before.
         filler = _gpu_filler(len(ids)) if graphed else np.ones(spare_rows(len(ids)), np.int64)
         filled, spare = Layout(np.concatenate([layout.lengths, filler]), layout.device), int(filler.sum())
         positions = layout.tensor(np.pad(layout.positions, (0, spare)) + first_position(config))
+        if self.segments:
+            positions = torch.stack([positions, nn.functional.pad(_segment_ids(ids, layout), (0, spare))])
         inputs = (torch.cat([ids, ids[:1].expand(spare)]), positions)
         can_skip = first_token_only and config.model_type in BERT_LAYERS and self._reads_one_layer
         firsts = len(layout.lengths) if can_skip else 0
@@ -160,8 +174,9 @@ class Encoder(nn.Module):
         return self._read_packed(ids, positions, Spans(bounds, longest), bounds[:firsts] if firsts else None)
 
     def _read_packed(self, ids: Tensor, positions: Tensor, layout: Layout | Spans, starts: Tensor | None) -> Tensor:
-        """Every token's vector, or only those at `starts`."""
-        inputs = {"input_ids": ids[None], "position_ids": positions[None], "layout": layout, "starts": starts}
+        """Every token's vector, or only those at `starts`. A second row of `positions` holds segment ids."""
+        places = dict(zip(("position_ids", "token_type_ids"), positions.view(-1, 1, len(ids)), strict=False))
+        inputs = {"input_ids": ids[None], **places, "layout": layout, "starts": starts}
         if starts is None:
             return self._read(**inputs).squeeze(0)
         # After the last attention no token reads another, so only the first tokens need to go on.
@@ -179,7 +194,9 @@ class Encoder(nn.Module):
             return output.last_hidden_state
         lower = output.hidden_states[1:-1] if self.layers == "sum_all" else output.hidden_states[-4:-1]
         # A pre-norm encoder's inner layers have far larger values than its output, so they get its final norm too.
-        norm = getattr(self.model, "final_norm", lambda hidden: hidden)
+        norm = getattr(
+            self.model, "norm" if self.model.config.model_type in DECODERS else "final_norm", lambda hidden: hidden
+        )
         layers = [*map(norm, lower), output.last_hidden_state]
         return torch.cat(layers, -1) if self.layers == "concat_last_four" else torch.stack(layers).sum(0)
 
@@ -198,6 +215,8 @@ def _configure(spec: EncoderSpec, choice: ModelConfig) -> Any:
         config = transformers.AutoConfig.from_pretrained(
             choice.encoder, revision=spec.revision, trust_remote_code=choice.trust_remote_code
         )
+    if config.model_type in DECODERS:
+        config.use_cache = False
     if choice.layers == "second_to_last":
         config.num_hidden_layers -= 1
     return config

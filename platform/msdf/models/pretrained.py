@@ -16,6 +16,7 @@ import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer
+from tokenizers.processors import TemplateProcessing
 from transformers.utils import cached_file
 
 from msdf.config.schema import ModelConfig
@@ -25,6 +26,7 @@ from msdf.models.heads.options import layer_parameters
 
 BERT_LAYERS = {"bert", "roberta", "xlm-roberta"}
 PACKABLE = BERT_LAYERS | {"distilbert", "modernbert"}
+DECODERS = {"llama", "qwen2", "qwen3"}  # whose heads read the last token where others read the first
 _POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "camembert", "mpnet"}
 _LONGEST = 8192
 # The package to install, by the word in Transformers' error. Without sentencepiece, the error names tiktoken.
@@ -41,6 +43,7 @@ class EncoderSpec:
     # The token ids that the data holds. Only their embeddings are kept, which spares the optimizer the rest.
     tokens_in_use: np.ndarray | None = None
     revision: str | None = None  # the commit to take an encoder's own code from
+    segments: bool = False  # whether its texts are pairs, and it takes their segment ids
 
 
 def first_position(config: Any) -> int:
@@ -111,13 +114,13 @@ def open_encoder(choice: ModelConfig, recorded: str | None = None) -> Pretrained
             name, revision=revision, trust_remote_code=choice.trust_remote_code
         )
     _check_kind(choice, config)
-    wrapper = _open_tokenizer(choice, revision)
+    wrapper = _open_tokenizer(choice, revision, config.model_type in DECODERS)
     positions = getattr(config, "max_position_embeddings", None) or -1  # -1 stands for no limit
     longest = min(positions - first_position(config) if positions > 0 else _LONGEST, wrapper.model_max_length, _LONGEST)
     return Pretrained(choice, config, wrapper.backend_tokenizer, wrapper.unk_token_id, longest, revision)
 
 
-def _open_tokenizer(choice: ModelConfig, revision: str) -> Any:
+def _open_tokenizer(choice: ModelConfig, revision: str, is_decoder: bool) -> Any:
     name = choice.encoder
     try:
         with _fetching(name, "has a tokenizer that cannot be loaded"):
@@ -135,6 +138,8 @@ def _open_tokenizer(choice: ModelConfig, revision: str) -> Any:
     if tokenizer.get_vocab_size() <= len(wrapper.all_special_ids):
         raise UserError(f"model.encoder: '{name}' has no tokenizer files, such as tokenizer.json or vocab.txt.")
     tokenizer.no_padding()
+    if is_decoder:
+        tokenizer.post_processor = _decoder_template(name, wrapper)
     added = tokenizer.encode("a").special_tokens_mask
     before, after = added.index(0), added[::-1].index(0)
     if (before, after) != (1, 1):
@@ -143,6 +148,20 @@ def _open_tokenizer(choice: ModelConfig, revision: str) -> Any:
             f"after it. Its tokenizer puts {before} before and {after} after."
         )
     return wrapper
+
+
+def _decoder_template(name: str, wrapper: Any) -> TemplateProcessing:
+    """One token before a text and another after it, as an encoder has. The second has seen the whole text."""
+    if (closing := wrapper.eos_token_id) is None:
+        raise UserError(f"model.encoder: the tokenizer of '{name}' has no token for the end of a text.")
+    opening = wrapper.bos_token_id
+    if opening in (None, closing):
+        opening = wrapper.backend_tokenizer.encode("#", add_special_tokens=False).ids[0]
+    marks = [
+        {"id": mark, "ids": [at], "tokens": [wrapper.convert_ids_to_tokens(at)]}
+        for mark, at in (("open", opening), ("close", closing))
+    ]
+    return TemplateProcessing("open $A close", "open $A close $B close", marks)
 
 
 def _lacking_package(name: str, error: UserError) -> UserError | None:
@@ -154,9 +173,11 @@ def _lacking_package(name: str, error: UserError) -> UserError | None:
 
 
 def _check_kind(choice: ModelConfig, config: Any) -> None:
-    """Refuses decoders. It tests a random one-layer model, so that no large weights are downloaded first."""
+    """Refuses other decoders. It tests a random one-layer model, so that no large weights are downloaded first."""
     if config.is_encoder_decoder:
         raise UserError(f"model.encoder: '{choice.encoder}' is an encoder-decoder, not a BERT-like encoder.")
+    if config.model_type in DECODERS:
+        return
     if config.model_type in PACKABLE and not any(getattr(config, key, 0) for key in ("is_decoder", "is_causal")):
         return  # known encoders skip the test, because importing their code takes seconds
     reads_ahead = True
@@ -183,7 +204,7 @@ def _reads_ahead(model: Any) -> bool:
 def _decoder(choice: ModelConfig) -> UserError:
     return UserError(
         f"model.encoder: '{choice.encoder}' is a decoder, whose first token sees none of the text. "
-        "Choose a BERT-like encoder, which reads in both directions."
+        "Choose a BERT-like encoder, which reads in both directions, or a decoder of the Llama or Qwen families."
     )
 
 
@@ -198,6 +219,6 @@ def load_weights(encoder: Pretrained) -> tuple[dict[str, np.ndarray], str]:
         raise UserError(f"model.encoder: '{name}' lacks {len(missing)} of its weights, such as {missing[0]}.")
     with _fetching(name, "cannot read a text"):
         reads_ahead = _reads_ahead(model)
-    if not reads_ahead:
+    if not reads_ahead and encoder.config.model_type not in DECODERS:
         raise _decoder(encoder.choice)
     return {key: value.numpy() for key, value in model.state_dict().items()}, embedding_key(model)

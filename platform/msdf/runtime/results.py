@@ -40,7 +40,7 @@ def predict_test(plan: Plan, folder: StudyFolder, winner: Trial, stop: threading
         write_predictions(model, strings(test.texts), table := io.StringIO(), with_text=True)
         write_text(folder.out / "test_predictions.csv", table.getvalue())
         return None
-    chances = model.predict_proba(strings(test.texts))
+    chances = model.predictions(strings(test.texts))
     if not ablates:  # whose verdicts rest on the workers' own predictions
         folder.save_predictions(winner.number, {"test": chances})
     return chances

@@ -53,7 +53,7 @@ def save_winner(
     def holds_up(scores: Scores | None) -> bool:
         """The winner's score is the luckiest of several, so another model need only come close to it."""
         corpus, metric = plan.tokenized.corpus, job.search.metric
-        least = winner.merit(metric) - noise_margin(len(corpus.validation))
+        least = winner.merit(metric) - noise_margin(len(corpus.validation)) * corpus.task.unit(metric)
         return scores is not None and corpus.task.merit(metric, scores[metric]) > least
 
     @contextmanager

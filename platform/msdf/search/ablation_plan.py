@@ -16,7 +16,14 @@ from msdf.files import read_json
 from msdf.models.heads.options import RECIPE_KEYS, ScratchOptions, options_class
 from msdf.search.dimensions import check_varies
 
-_FINE_TUNING_KEYS = ("model.layers", "train.frozen_layers", "train.layer_decay", "train.epochs", "train.restarts")
+_FINE_TUNING_KEYS = (
+    "model.layers",
+    "train.frozen_layers",
+    "train.layer_decay",
+    "train.epochs",
+    "train.restarts",
+    "train.lora_rank",
+)
 _SIZED_KEYS = ("model.layers", "train.frozen_layers", "train.layer_decay", "train.max_length")
 
 

@@ -131,7 +131,7 @@ class Controller:
         if "rung" in result:
             point |= {"percent": result["rung"], "probe": result["rung_score"]}
         if result["evaluated"]:
-            scores = {name: result[name] for name in self.searcher.tokenized.corpus.task.metrics}
+            scores = {name: result[name] for name in self.searcher.tokenized.corpus.task.metrics if name in result}
             point |= {"validation": scores, "signals": result["signals"]}
         self.storage.add_point(number, point, result["time_this_iter_s"])
         if result.get("has_frozen"):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from msdf.config.plugins import is_plugin, source_of
-from msdf.config.request import FILES_OF, Origin, Request, for_digest
+from msdf.config.request import FILES_OF, WHOLE_TEXTS, Origin, Request, for_digest
 from msdf.config.schema import Job
 from msdf.config.secrets import public
 from msdf.data.corpus import load_corpus
@@ -22,8 +22,11 @@ from msdf.search.folder import StudyFolder
 from msdf.search.searcher import Searcher, trial_settings
 from msdf.search.tokenized import TokenizedData
 from msdf.search.view import refuse_namesakes
+from msdf.tasks.task import DEFAULT_TASK
 
 _NOTED_CUT, _REFUSED_CUT = 0.05, 0.5  # shares of rows whose last text column is cut off whole
+_MUCH_CUT = 0.2
+_DECIDING = ("data.positive", "data.min_precision")
 MakeSearcher = Callable[[Request, TokenizedData], Searcher]
 
 
@@ -60,6 +63,8 @@ class Plan:
             "the data": self.tokenized.corpus.fingerprint,
             "seed": self.job.seed,
             "search.metric": self.job.search.metric,
+            **{key: value for key, value in self.job.settings("data").items() if key in _DECIDING},
+            WHOLE_TEXTS: any(view.is_whole for view in self.tokenized.encoders.values()) or None,
             **comparable,
             **contents,
         }
@@ -96,11 +101,18 @@ class Plan:
         report = asdict(self.tokenized.corpus.report)
         report["notes"] += [note for each in self.tokenized.encoders.values() for note in each.notes]
         report["notes"] += self._notes()
+        lengths = view.describe_lengths(first.train.max_length or 0)
+        if lengths["cut"] > _MUCH_CUT and not (view.is_whole or view.corpus.paired):
+            report["notes"] += [
+                f"{lengths['cut']:.0%} of the training texts lose their end. If it matters, try "
+                "train.long_texts=start_and_end, or chunks to read all of each."
+            ]
         return {
             "command": self.searcher.kind,
             "out": str(self.out),
             "data": report | {"source": self.job.data.train, "fingerprint": self.tokenized.corpus.fingerprint},
-            "tokens": view.describe_lengths(first.train.max_length or 0),
+            "task": self.job.data.task or DEFAULT_TASK,
+            "tokens": lengths,
             "trials": self.searcher.budget,
             "metric": self.job.search.metric,
             "first_trial": trial_settings(first),
@@ -124,7 +136,8 @@ class Plan:
             notes += [
                 f"In {lost:.0%} of the training rows, train.max_length={first.train.max_length} cuts the text before "
                 f"its last column, '{self.tokenized.corpus.report.text_columns[-1]}', which the model then never sees. "
-                "Put the shorter column first in data.text, leave one out, or raise train.max_length."
+                "Put the shorter column first in data.text, leave one out, or raise train.max_length. "
+                "As data.pair, it would keep a share of the length."
             ]
             if lost > _REFUSED_CUT and request.origin == Origin():
                 raise UserError(notes[-1])
@@ -140,7 +153,11 @@ def _stem(job: Job) -> str:
 
 
 def _build(request: Request, make_searcher: MakeSearcher) -> Plan:
-    tokenized = TokenizedData(load_corpus(request.job.data, request.job.seed, request.tables), request.origin)
+    corpus = load_corpus(request.job.data, request.job.seed, request.tables)
+    if (task := corpus.task.variant_of or corpus.task.name()) != DEFAULT_TASK:
+        request = replace(request, detected={"data.task": task})
+    request.job.check_metrics(type(corpus.task))
+    tokenized = TokenizedData(corpus, request.origin)
     return Plan(request, tokenized, make_searcher(request, tokenized), make_searcher)
 
 

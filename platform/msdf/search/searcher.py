@@ -192,8 +192,9 @@ class Search(Searcher):
             points = self.space.points(self.trials)
             self.trials = min(self.trials, len(points) + sum(prior not in points for prior in self.space.priors))
         chosen = {key for key, value in request.given.items() if value is not None} | self.space.dimensions.keys()
-        has_own_length = chosen & {"train.epochs", "train.restarts", "train.patience"}
-        self.extends = self.config.extend and not (has_own_length or self.config.confirm_top or self.space.can_repeat)
+        # Merged weights cannot give back their adapters.
+        is_settled = chosen & {"train.epochs", "train.restarts", "train.patience", "train.lora_rank"}
+        self.extends = self.config.extend and not (is_settled or self.config.confirm_top or self.space.can_repeat)
         moves = self.policy.moves if request.origin.recipes > 1 else ()
         self.openings = self.space.priors + self.space.near_recipe(moves, KEYS_THAT_MATTER)
         self.by_time = self.config.minutes is not None and self.trials == TRIALS_BY_TIME
@@ -262,7 +263,9 @@ class Search(Searcher):
         """Leaders that began from the same weights, and that validation cannot tell from the winner."""
         if not (leaders := self._leaders(trials)):
             return []
-        least = leaders[0].merit(self.metric) - _CLOSE - noise_margin(len(self.tokenized.corpus.validation))
+        corpus = self.tokenized.corpus
+        margin = (_CLOSE + noise_margin(len(corpus.validation))) * corpus.task.unit(self.metric)
+        least = leaders[0].merit(self.metric) - margin
         return [t for t in leaders if _start_of(t) == _start_of(leaders[0]) and t.merit(self.metric) >= least]
 
     def wants_refit(self, trains_here: bool) -> bool:

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from msdf.config.schema import Job, ModelConfig
 from msdf.data.corpus import Corpus
 from msdf.files import read_json, replacing
+from msdf.pairs import PAIR_MARK, SHOWN_MARK
 from msdf.search.folder import StudyFolder
 from msdf.search.view import Rows, Status, StudyView, Trial, Variant, best_of, in_plan
 from msdf.tasks.task import load_task
@@ -23,7 +24,9 @@ def save_rows(folder: StudyFolder, corpus: Corpus) -> None:
         pa.table(
             {
                 "split": [name] * len(split),
-                "text": pc.utf8_slice_codeunits(split.texts, 0, _SHOWN_CHARACTERS),
+                "text": pc.replace_substring(
+                    pc.utf8_slice_codeunits(split.texts, 0, _SHOWN_CHARACTERS), PAIR_MARK, SHOWN_MARK
+                ),
                 "label": split.labels.tolist(),  # a task may have several numbers for a row
             }
         )

@@ -118,7 +118,9 @@ class Space:
         if not (dimension := self.dimensions[key]).relative:
             return _distribution_of(dimension)
         # A relative range multiplies the key's default for this architecture and encoder, whatever else is set.
-        bare = self._fixed.without(self._fixed.given.keys() - {*STRUCTURAL, "model.trust_remote_code"})
+        bare = self._fixed.without(
+            self._fixed.given.keys() - {*STRUCTURAL, "model.trust_remote_code", "train.lora_rank"}
+        )
         job = bare.job_with({name: params[name] for name in STRUCTURAL if name in params})
         return _distribution_of(dimension, scale=trial_job(job, self.tokenized).settings()[key])
 

@@ -12,7 +12,7 @@ from msdf.config.schema import DEFAULT_ENCODER, ModelConfig
 from msdf.data.corpus import Corpus
 from msdf.errors import UserError
 from msdf.models.pretrained import Pretrained, load_weights, open_encoder
-from msdf.models.token_arrays import TokenArrays, tokenize, whole_lengths
+from msdf.models.token_arrays import WHOLE, TokenArrays, has_segments, tokenize, tokenize_pairs, whole_lengths
 from msdf.training.inputs import Inputs
 
 _QUANTILES = {"median": 0.5, "p95": 0.95, "max": 1}
@@ -25,7 +25,7 @@ _REFUSAL_SHARE = 0.30
 _MARKERS_PER_TEXT = 2  # the opening and closing tokens, which would hide the unknowns of short texts
 
 
-@dataclass(frozen=True)
+@dataclass
 class EncoderView:
     """The corpus as one encoder's tokens."""
 
@@ -33,10 +33,17 @@ class EncoderView:
     corpus: Corpus
     tokens: dict[str, TokenArrays]
     notes: list[str]
+    is_whole: bool = False  # otherwise `tokens` has only as much of each text as the encoder can take
+
+    def read_whole(self) -> None:
+        """Call it while planning, before anything has asked which tokens are in use."""
+        if not self.is_whole:
+            splits, tokenizer = self.corpus.splits.items(), self.encoder.tokenizer
+            self.tokens, self.is_whole = {name: tokenize(tokenizer, split.texts, WHOLE) for name, split in splits}, True
 
     @cached_property
     def sorted_lengths(self) -> np.ndarray:
-        return np.sort(self.tokens["train"].lengths)
+        return np.sort(self.tokens["train"].lengths).clip(max=self.encoder.max_length)
 
     def length_covering(self, share: float) -> int:
         """The least max_length that leaves this share of the training texts whole."""
@@ -72,7 +79,8 @@ class EncoderView:
     def inputs(self) -> Inputs:
         weights, embeddings = self.weights
         weights = weights | {embeddings: weights[embeddings][self.tokens_in_use]}
-        encoder_spec = replace(self.encoder.spec, weights=weights, tokens_in_use=self.tokens_in_use)
+        segments = self.corpus.paired and has_segments(self.encoder.tokenizer, self.encoder.spec.config)
+        encoder_spec = replace(self.encoder.spec, weights=weights, tokens_in_use=self.tokens_in_use, segments=segments)
         splits = {"train": self.corpus.train, "validation": self.corpus.validation}
         labels = {name: split.labels for name, split in splits.items() if split.labels is not None}
         return Inputs(encoder_spec, self.corpus.task, self.tokens, labels)
@@ -89,7 +97,9 @@ class TokenizedData:
         if choice.source not in self.encoders:
             encoder = open_encoder(choice, self.origin.commit_of(choice.source))
             tokens = {
-                name: tokenize(encoder.tokenizer, split.texts, encoder.max_length)
+                name: (tokenize_pairs if self.corpus.paired else tokenize)(
+                    encoder.tokenizer, split.texts, encoder.max_length
+                )
                 for name, split in self.corpus.splits.items()
             }
             notes = check_tokenizer(tokens["train"], encoder.unknown_id, choice.encoder)

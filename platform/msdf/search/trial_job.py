@@ -11,6 +11,7 @@ from msdf.tasks.task import NOISE_ROWS
 
 _COVERED, LONGEST_BY_DEFAULT = 0.99, 256
 _SMALL, _FEW = 500, 50  # training rows for each class
+_LORA_RATE = 5  # times the rate for all weights
 _LONG = 32  # tokens of the median text
 _MANY_CLASSES, _MOST_EPOCHS = 8, 12
 _LAYERS_NEEDED = {"second_to_last": 2, "sum_last_four": 4, "concat_last_four": 4}
@@ -23,6 +24,8 @@ def trial_job(job: Job, tokenized: TokenizedData, is_variant: bool = False) -> J
     defaults = job.model.options.defaults_for(view.encoder.config)
     if tokenized.origin.recipes > 1:
         defaults |= _for_the_data(job, view, defaults, is_variant)
+    if job.train.lora_rank:
+        defaults["train.lr"] *= _LORA_RATE
     defaults |= {
         "model.temperature_scaling": True,
         "train.fusion_lr": job.train.head_lr or defaults["train.head_lr"],
@@ -33,6 +36,8 @@ def trial_job(job: Job, tokenized: TokenizedData, is_variant: bool = False) -> J
     }
     job = make_job({key: defaults.get(key) if value is None else value for key, value in job.settings().items()})
     _check_fit(job, view)
+    if job.train.long_texts != "start":
+        view.read_whole()
     return job
 
 
@@ -50,7 +55,9 @@ def _for_the_data(job: Job, view: EncoderView, defaults: Settings, is_variant: b
     if probe is None:  # Elsewhere a random head learns in time, and leaves the encoder more to learn.
         probe = options.wants_probe and (is_slow or (is_small and classes >= _MANY_CLASSES) or rows < _FEW * classes)
     # Neither the batch size nor the probe changes a variant's epochs, which would confound its ablation.
-    batches = (16 + (5 if is_slow else 2) * classes) * (1 if probe and not is_variant else 2)
+    batches = (16 + (view.corpus.task.batches_an_output + 3 * is_slow) * classes) * (
+        1 if probe and not is_variant else 2
+    )
     epochs = min(round(batches / math.ceil(rows / 32)), _MOST_EPOCHS)
     return {
         "model.linear_probe": probe,
@@ -73,6 +80,10 @@ def _check_fit(job: Job, view: EncoderView) -> None:
         raise UserError(f"{model.arch} is trained from scratch, so model.layers and train.frozen_layers do not apply.")
     if model.from_scratch and model.linear_probe:
         raise UserError(f"{model.arch} is trained from scratch, so model.linear_probe does not apply.")
+    if model.from_scratch and train.lora_rank:
+        raise UserError(f"{model.arch} is trained from scratch, so train.lora_rank does not apply.")
+    if view.corpus.paired and train.long_texts != "start":
+        raise UserError("train.long_texts does not apply to pairs, whose longer text is cut first.")
     if depth < (needed := _LAYERS_NEEDED.get(model.layers, 0)):
         raise UserError(f"model.layers={model.layers} needs {needed} layers, but {model.encoder} has {depth}.")
     if train.frozen_layers > depth:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from msdf.pairs import PAIR_MARK
 from msdf.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -43,28 +44,42 @@ def predict_baseline(corpus: "Corpus") -> dict[str, np.ndarray]:
     assert train.labels is not None
     chosen = np.random.default_rng(0).permutation(len(train))[: baseline_rows(len(train), task.outputs)]
     with threadpool_limits(1):
-        predict = _fit(task, _openings(train.texts.take(chosen)), train.labels[chosen])
-        return {
+        predict = _fit(task, _openings(train.texts.take(chosen)), train.labels[chosen], corpus.paired)
+        predictions = {
             name: predict(_openings(split.texts))
             for name, split in corpus.splits.items()
             if name != "train" and split.labels is not None and len(split)
         }
+    assert corpus.validation.labels is not None
+    return task.decided(corpus.validation.labels, predictions)
 
 
 def _openings(texts: "pa.Array") -> list[str]:
-    return [text[:MAX_CHARACTERS] for text in texts.to_pylist()]
+    sides = (text.split(PAIR_MARK, 1) for text in texts.to_pylist())
+    return [PAIR_MARK.join(side[:MAX_CHARACTERS] for side in each) for each in sides]
 
 
-def _fit(task: Task, texts: list[str], targets: np.ndarray) -> Callable[[list[str]], np.ndarray]:
+def _fit(task: Task, texts: list[str], targets: np.ndarray, paired: bool) -> Callable[[list[str]], np.ndarray]:
     from scipy.sparse import hstack
 
     kinds: list[dict[str, Any]] = [{"token_pattern": _TOKEN, "ngram_range": (1, 2)}]
     if sum(map(len, texts)) <= MAX_SPELT_CHARACTERS:
         kinds.append({"analyzer": "char_wb", "ngram_range": (2, 4)})
     fitted = [_fit_features(kind, texts, MAX_WEIGHTS // task.outputs // len(kinds)) for kind in kinds]
+
+    def transformed(texts: list[str]) -> "csr_matrix":
+        return hstack([transform(texts) for _, transform in fitted], "csr")
+
+    def compared(pairs: list[str]) -> "csr_matrix":
+        """What the two texts share, what each has alone, and how alike they are."""
+        first, second = (transformed([pair.partition(PAIR_MARK)[side] for pair in pairs]) for side in (0, 2))
+        shared = first.minimum(second)
+        return hstack([shared, first - shared, second - shared, first.multiply(second).sum(1)], "csr")
+
+    features = compared(texts) if paired else hstack([features for features, _ in fitted], "csr")
     with warnings.catch_warnings(action="ignore"):  # about stopping early or rare classes: nothing a user can act on
-        predict = task.fit_baseline(hstack([features for features, _ in fitted], "csr"), targets)
-    return lambda unseen: predict(hstack([transform(unseen) for _, transform in fitted], "csr"))
+        predict = task.fit_baseline(features, targets)
+    return lambda unseen: predict(compared(unseen) if paired else transformed(unseen))
 
 
 def _fit_features(

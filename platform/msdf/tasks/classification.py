@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -47,7 +48,7 @@ class Classification(Task):
         from msdf.data.labels import read_known_classes
 
         labels, targets = read_known_classes(rows, config, self.labels, names, notes)
-        return type(self)(labels), targets
+        return replace(self, labels=labels), targets
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets
@@ -113,31 +114,30 @@ class Classification(Task):
         return logits.softmax(1)
 
     def temperature(self, targets: np.ndarray, logits: np.ndarray) -> float:
-        from scipy.optimize import minimize_scalar
-
         margins = logits.astype(np.float64) - logits.max(1, keepdims=True)
         right = margins[np.arange(len(targets)), targets].sum()
+        return metrics.fit_temperature(lambda scale: np.log(np.exp(scale * margins).sum(1)).sum() - scale * right)
 
-        def cost(log_temperature: float) -> float:
-            scale = math.exp(-log_temperature)
-            # The last term is a prior, or a few rows that are all right would send every confidence to 1.
-            return np.log(np.exp(scale * margins).sum(1)).sum() - scale * right + 2 * log_temperature**2
+    def probabilities(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
 
-        return math.exp(minimize_scalar(cost, bounds=(-3, 3), options={"xatol": 1e-3}).x)
+    def predicted(self, predictions: np.ndarray) -> np.ndarray:
+        """Each row's class."""
+        return predictions.argmax(1)
 
     def answers(self, predictions: np.ndarray) -> dict[str, list[Any]]:
-        labels = self.typed_labels
-        return {"label": [labels[index] for index in predictions.argmax(1)], "confidence": predictions.max(1).tolist()}
+        labels, predicted = self.typed_labels, self.predicted(predictions)
+        confidence = predictions[np.arange(len(predicted)), predicted]
+        return {"label": [labels[index] for index in predicted], "confidence": confidence.tolist()}
 
     def score(self, targets: np.ndarray, predictions: np.ndarray) -> Scores:
-        return metrics.score(targets, predictions)
+        return metrics.score(targets, self.probabilities(predictions), self.predicted(predictions))
 
     def measure(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> Measurement:
-        return influence.measure(targets, predictions, metric)
+        return influence.measure(targets, self.probabilities(predictions), metric, self.predicted(predictions))
 
     def evaluate(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> dict[str, Any]:
-        unseen = self.outputs - predictions.shape[1]  # labels that `read_new` added get a probability of 0
-        return super().evaluate(targets, np.pad(predictions, ((0, 0), (0, unseen))), metric)
+        return super().evaluate(targets, self.padded(predictions), metric)
 
     def fit_baseline(self, features: csr_matrix, targets: np.ndarray) -> Callable[[csr_matrix], np.ndarray]:
         from sklearn.linear_model import LogisticRegression
@@ -158,13 +158,15 @@ class Classification(Task):
         return f"{self.outputs:,} classes"
 
     def per_class(self, targets: np.ndarray, predictions: np.ndarray) -> dict[str, Scores]:
-        return metrics.per_class(targets, predictions, self.labels)
+        confusion = self.confusion(targets, predictions)
+        return metrics.per_class(np.diag(confusion), confusion.sum(1), confusion.sum(0), self.labels)
 
     def confusion(self, targets: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return metrics.confusion_matrix(targets, predictions.argmax(1), self.outputs)
+        return metrics.confusion_matrix(targets, self.predicted(predictions), self.outputs)
 
     def mistakes(self, targets: np.ndarray, predictions: np.ndarray, most: int) -> dict[int, dict[str, str]]:
-        predicted, confidence = predictions.argmax(1), predictions.max(1)
+        predicted = self.predicted(predictions)
+        confidence = predictions[np.arange(len(predicted)), predicted]
         wrong = np.flatnonzero(predicted != targets)
         # Confidence saturates at 1, and then the loss still tells the rows apart.
         order = np.lexsort((-metrics.row_losses(targets, predictions)[wrong], -confidence[wrong]))

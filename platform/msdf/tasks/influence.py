@@ -53,8 +53,10 @@ class Tally(NamedTuple):
         return np.array([self.scores(metric) * weights, weights])
 
 
-def measure(labels: np.ndarray, probabilities: np.ndarray, metric: str) -> Measurement:
-    classes = probabilities.shape[1]
+def measure(
+    labels: np.ndarray, probabilities: np.ndarray, metric: str, predicted: np.ndarray | None = None
+) -> Measurement:
+    classes, predicted = probabilities.shape[1], probabilities.argmax(1) if predicted is None else predicted
     if metric == "auc":
         areas, sizes, rows = _auc_placements(labels, probabilities)
         value, blind = float(areas.mean()), _auc_blind_spots(areas, sizes, classes)
@@ -62,14 +64,13 @@ def measure(labels: np.ndarray, probabilities: np.ndarray, metric: str) -> Measu
         rows = row_losses(labels, probabilities)
         value, blind = float(rows.mean()), _loss_blind_spots(rows, probabilities)
     elif metric in ("accuracy", "weighted_recall"):  # two names for one score
-        rows = probabilities.argmax(1) == labels
+        rows = predicted == labels
         value = float(rows.mean())
         blind = _accuracy_blind_spots(value, len(labels))
     else:
-        predicted = probabilities.argmax(1)
         tally = Tally.of(labels, predicted, classes)
         value, rows = _jackknife(labels, predicted, tally, metric)
-        blind = _class_mean_blind_spots(tally, metric)
+        blind = class_mean_blind_spots(tally, metric)
     return Measurement(value, rows - rows.mean(), blind)
 
 
@@ -156,7 +157,7 @@ def _auc_blind_spots(areas: np.ndarray, sizes: np.ndarray, classes: int) -> Blin
     )
 
 
-def _class_mean_blind_spots(tally: Tally, metric: str) -> BlindSpots:
+def class_mean_blind_spots(tally: Tally, metric: str) -> BlindSpots:
     """For precision, recall and F1. A class whose ratio has nothing under it lies anywhere between 0 and 1."""
     average, kind = metric.split("_")
     by_rows = average == "weighted"

@@ -5,11 +5,13 @@ gives what a bootstrap would, in one pass.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 TAIL = 0.025
+RESAMPLES = 400
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,23 @@ class Measurement:
         low = _quantile(blind.low - blind.fall, variance + blind.fall**2, TAIL, bounds)
         high = _quantile(blind.high + blind.rise, variance + blind.rise**2, 1 - TAIL, bounds)
         return min(low, self.value), max(high, self.value)
+
+
+def bootstrap(
+    score: Callable[[np.ndarray, np.ndarray], float],
+    targets: np.ndarray,
+    predictions: np.ndarray,
+    fall: float,
+    rise: float,
+) -> Measurement:
+    """Where influence has no formula: resampled scores stand in for the rows' values, with the same variance.
+
+    Every model gets the same resamples, so two such measurements are paired as rows are.
+    """
+    random, value = np.random.default_rng(0), float(score(targets, predictions))
+    samples = (random.integers(len(targets), size=len(targets)) for _ in range(RESAMPLES))
+    scores = np.array([score(targets[rows], predictions[rows]) for rows in samples])
+    return Measurement(value, (scores - scores.mean()) * math.sqrt(RESAMPLES), BlindSpots(value, value, fall, rise))
 
 
 def row_variance(squares: float | np.ndarray, rows: int) -> float | np.ndarray:

@@ -4,7 +4,8 @@ The tests compare them with sklearn.metrics. Workers do not call it, because it 
 slower at each pruning check.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,8 +19,11 @@ def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
 
 
 def class_scores(confusion: np.ndarray) -> dict[str, np.ndarray]:
+    return count_scores(np.diag(confusion), confusion.sum(1), confusion.sum(0))
+
+
+def count_scores(hits: np.ndarray, support: np.ndarray, claimed: np.ndarray) -> dict[str, np.ndarray]:
     """Precision, recall and F1 of each class. A ratio with nothing under it is 0."""
-    hits, support, claimed = np.diag(confusion), confusion.sum(1), confusion.sum(0)
     return {
         "precision": hits / np.maximum(claimed, 1),
         "recall": hits / np.maximum(support, 1),
@@ -39,9 +43,10 @@ def auc(labels: np.ndarray, probabilities: np.ndarray) -> float:
     return float(np.mean(areas)) if areas else 0.5
 
 
-def score(labels: np.ndarray, probabilities: np.ndarray) -> Scores:
+def score(labels: np.ndarray, probabilities: np.ndarray, predicted: np.ndarray | None = None) -> Scores:
     """Every overall score. Macro means cover the classes that are present or predicted."""
-    confusion = confusion_matrix(labels, probabilities.argmax(1), probabilities.shape[1])
+    predicted = probabilities.argmax(1) if predicted is None else predicted
+    confusion = confusion_matrix(labels, predicted, probabilities.shape[1])
     support = confusion.sum(1)
     seen = (support + confusion.sum(0)) > 0
     scores = {"accuracy": float(np.trace(confusion) / len(labels))}
@@ -59,10 +64,32 @@ def row_losses(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return -np.log(np.maximum(right, np.finfo(np.float32).tiny))
 
 
-def per_class(labels: np.ndarray, probabilities: np.ndarray, names: Sequence[str]) -> dict[str, Scores]:
-    confusion = confusion_matrix(labels, probabilities.argmax(1), len(names))
-    table = class_scores(confusion)
+def rank_shares(values: np.ndarray) -> np.ndarray:
+    """From 0 to 1, with ties sharing their mean rank."""
+    ordered = np.sort(values)
+    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(values))
+
+
+def share_bounds(hits: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Wilson's bounds on a share, at one standard error."""
+    centre, half = (hits + 0.5) / (rows + 1), np.sqrt(hits * np.maximum(rows - hits, 0) / rows + 0.25) / (rows + 1)
+    return centre - half, centre + half
+
+
+def fit_temperature(loss: Callable[[float], float]) -> float:
+    """`loss` is the rows' total when their logits are multiplied by its argument."""
+    from scipy.optimize import minimize_scalar
+
+    def cost(log_temperature: float) -> float:
+        # The last term is a prior, or a few rows that are all right would send every confidence to 1.
+        return loss(math.exp(-log_temperature)) + 2 * log_temperature**2
+
+    return math.exp(minimize_scalar(cost, bounds=(-3, 3), options={"xatol": 1e-3}).x)
+
+
+def per_class(hits: np.ndarray, support: np.ndarray, claimed: np.ndarray, names: Sequence[str]) -> dict[str, Scores]:
+    table = count_scores(hits, support, claimed)
     return {
-        name: {**{key: float(values[index]) for key, values in table.items()}, "support": int(confusion[index].sum())}
+        name: {**{key: float(values[index]) for key, values in table.items()}, "support": int(support[index])}
         for index, name in enumerate(names)
     }

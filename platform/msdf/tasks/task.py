@@ -15,7 +15,7 @@ import pkgutil
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -81,8 +81,16 @@ class Task(ABC):
     answer_types: ClassVar[dict[str, Literal["string", "double"]]]  # the columns of `answers`
     baseline_name: ClassVar[str]
     cells_are_classes: ClassVar[bool] = False  # if so, reading stops at the limit on the number of classes
+    has_threshold: ClassVar[bool] = False  # if so, stored predictions have it as one more column
+    variant_of: ClassVar[str | None] = None  # the `data.task` under which other keys choose this one
+    batches_an_output: ClassVar[int] = 2  # that small data needs, with a warm start
 
     # Reading and splitting
+
+    @classmethod
+    def evidence(cls, cells: Collection[str], config: DataConfig) -> str | None:
+        """What the label column's distinct cells hold, if that leaves no doubt that they are this task's."""
+        return None
 
     @classmethod
     @abstractmethod
@@ -139,6 +147,29 @@ class Task(ABC):
         """The divisor of the logits that calibrates them on these rows."""
         return 1.0
 
+    def threshold(self, targets: np.ndarray, predictions: np.ndarray) -> float:
+        """The one that decides best on these rows."""
+        raise NotImplementedError
+
+    def with_threshold(self, predictions: np.ndarray, threshold: float) -> np.ndarray:
+        import numpy as np
+
+        return np.insert(predictions[:, : self.outputs], self.outputs, threshold, axis=1)
+
+    def decided(self, targets: np.ndarray, predictions: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Each split's predictions, with the threshold that validation's `targets` choose, if the task has one."""
+        if not self.has_threshold:
+            return predictions
+        threshold = self.threshold(targets, predictions["validation"])
+        return {split: self.with_threshold(each, threshold) for split, each in predictions.items()}
+
+    def padded(self, predictions: np.ndarray) -> np.ndarray:
+        """With a probability of 0 for each label that `read_new` added."""
+        import numpy as np
+
+        known = predictions.shape[1] - self.has_threshold
+        return np.insert(predictions, [known] * (self.outputs - known), 0, axis=1)
+
     @abstractmethod
     def answers(self, predictions: np.ndarray) -> dict[str, list[Any]]:
         """What a user gets for each row, by column. The first column is the answer itself."""
@@ -161,6 +192,10 @@ class Task(ABC):
     @abstractmethod
     def fit_baseline(self, features: csr_matrix, targets: np.ndarray) -> Callable[[csr_matrix], np.ndarray]:
         """Fit a linear model on TF-IDF features, of which there may be none. Returns its function to predictions."""
+
+    def unit(self, metric: str) -> float:
+        """About what a metric would lose if every row went wrong. Margins of a few rows are shares of this."""
+        return 1.0
 
     def mode(self, metric: str) -> Mode:
         return self.metrics[metric].mode
@@ -225,6 +260,10 @@ def task_class(name: str | None) -> type[Task]:
     if (name := name or DEFAULT_TASK) not in task_classes():
         raise UserError(f"This msdf has no task '{name}', only {', '.join(task_classes())}. Upgrade msdf.")
     return task_classes()[name]
+
+
+def chosen_task(config: DataConfig) -> type[Task]:
+    return task_class("positive_class" if config.positive is not None else config.task)
 
 
 def load_task(labels: list[str], saved: Mapping[str, Any] | None) -> Task:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from msdf.serving.predictor import Predictor
+from msdf.serving.predictor import Predictor, answer_text
 
 
 class _Served:
@@ -13,9 +13,12 @@ class _Served:
         self.model = model
 
     def predict(self, table: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        answers = self.model.answers(table["text"].explode())  # MLflow makes {"text": [...]} one row of a list
-        types = {name: str if kind == "string" else float for name, kind in self.model.task.answer_types.items()}
-        return pd.DataFrame(answers).astype(types)
+        texts = table["text"].explode()  # MLflow makes {"text": [...]} one row of a list
+        answers = self.model.answers(zip(texts, table["pair"].explode(), strict=True) if self.model.paired else texts)
+        types = {
+            name: answer_text if kind == "string" else float for name, kind in self.model.task.answer_types.items()
+        }
+        return pd.DataFrame({name: list(map(types[name], column)) for name, column in answers.items()})
 
 
 def _load_pyfunc(path: str) -> _Served:

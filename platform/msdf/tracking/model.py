@@ -96,8 +96,11 @@ def _save(source: Path, target: Path, run_id: str, model_id: str | None) -> None
     mlflow = import_mlflow()
     types, card = mlflow.types, read_card(source)
     answer_types = load_task(card.labels, card.task).answer_types
+    example = {"text": ["A text to classify."]} | (
+        {"pair": ["Its second text."]} if card.job["data"].get("pair") else {}
+    )
     signature = mlflow.models.ModelSignature(
-        types.Schema([types.ColSpec("string", "text")]),
+        types.Schema([types.ColSpec("string", name) for name in example]),
         types.Schema([types.ColSpec(kind, name) for name, kind in answer_types.items()]),
     )
     mlflow.pyfunc.save_model(
@@ -106,7 +109,7 @@ def _save(source: Path, target: Path, run_id: str, model_id: str | None) -> None
         data_path=str(source),
         code_paths=[str(Path(msdf.__file__).parent)],  # msdf is on no package index
         signature=signature,
-        input_example={"text": ["A text to classify."]},
+        input_example=example,
         pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _NEEDED],
         mlflow_model=mlflow.models.Model(run_id=run_id, model_id=model_id, metadata={"labels": card.labels}),
     )

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from msdf.config.schema import Job
+from msdf.models.adapters import merged
 from msdf.models.token_arrays import TokenArrays
 from msdf.tasks.task import Scores
 from msdf.training.distributed import DistributedContext
@@ -15,6 +16,7 @@ from msdf.training.learner import Learner
 from msdf.training.sampling import epoch_order
 
 Weights = dict[str, np.ndarray]
+_CALIBRATED = {"temperature", "threshold"}
 
 
 def mean_of(models: Iterable[Mapping[str, np.ndarray]]) -> Weights:
@@ -32,12 +34,10 @@ def mean_of(models: Iterable[Mapping[str, np.ndarray]]) -> Weights:
 def _with_validation_rows(inputs: Inputs) -> Inputs:
     train, more = inputs.tokens["train"], inputs.tokens["validation"]
     tokens = TokenArrays(np.append(train.ids, more.ids), np.append(train.offsets, train.offsets[-1] + more.offsets[1:]))
+    if train.firsts is not None and more.firsts is not None:
+        tokens = replace(tokens, firsts=np.append(train.firsts, more.firsts))
     labels = np.concatenate([inputs.labels["train"], inputs.labels["validation"]])
     return replace(inputs, tokens={"train": tokens}, labels={"train": labels})
-
-
-def _weights(learner: Learner) -> Weights:
-    return {name: value.to("cpu", copy=True).numpy() for name, value in learner.model.state_dict().items()}
 
 
 class Finisher:
@@ -48,18 +48,23 @@ class Finisher:
 
     def calibrated(self, weights: Weights) -> tuple[Weights, Scores | None]:
         """With their scores on validation, unless they predict NaN."""
-        learner = self._learner(self.inputs, weights)
+        plain = self.job.model_copy(update={"train": self.job.train.model_copy(update={"lora_rank": 0})})
+        learner = Learner(plain, self.inputs, self.context, self.heartbeat)
+        learner.model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
         predicted, labels = learner.calibrate()[0], self.inputs.labels["validation"]
-        return _weights(learner), self.inputs.task.score(labels, predicted) if np.isfinite(predicted).all() else None
+        return merged(learner.model.state_dict()), self.inputs.task.score(labels, predicted) if np.isfinite(
+            predicted
+        ).all() else None
 
     def refitted(self, weights: Weights, epochs: float) -> Weights:
         """The mean of `weights` and of a new run from their start, on the training and validation rows.
 
-        No unseen rows are left to fit the probe's penalty or the temperature on, so both stay as they were.
+        No unseen rows are left for the probe's penalty, the temperature or a threshold, so they stay as they were.
         """
-        start = self._learner(self.inputs)
+        start = Learner(self.job, self.inputs, self.context, self.heartbeat)
         start.warm_start()
-        learner = self._learner(inputs := _with_validation_rows(self.inputs), _weights(start))
+        learner = Learner(self.job, inputs := _with_validation_rows(self.inputs), self.context, self.heartbeat)
+        learner.model.load_state_dict(start.model.state_dict())
         del start
         size = learner.config.batch_size
         for step in range(round(epochs * learner.steps_per_epoch)):
@@ -67,10 +72,6 @@ class Finisher:
             if not place:
                 order = epoch_order(inputs.task, learner.rows, inputs.labels["train"], learner.config, epoch)
             learner.update(order[place * size : (place + 1) * size], step)
-        return mean_of([weights, _weights(learner) | {key: weights[key] for key in weights.keys() & {"temperature"}}])
-
-    def _learner(self, inputs: Inputs, weights: Weights | None = None) -> Learner:
-        learner = Learner(self.job, inputs, self.context, self.heartbeat)
-        if weights:
-            learner.model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
-        return learner
+        return mean_of(
+            [weights, merged(learner.model.state_dict()) | {key: weights[key] for key in weights.keys() & _CALIBRATED}]
+        )

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from msdf.config.schema import Job, TrainConfig
 from msdf.environment import gpu_preview
+from msdf.models.adapters import add_adapters
 from msdf.models.classifier import Classifier, map_rows
 from msdf.models.graphs import release_memory
 from msdf.models.kernels import train_in_bf16
@@ -40,6 +42,7 @@ class Learner:
         assert config.epochs and config.max_length and config.seed is not None, "the job must be resolved"
         self.inputs, self.context, self.heartbeat = inputs, context, heartbeat
         self.max_length = config.max_length
+        self.tokens = {split: replace(each, long_texts=config.long_texts) for split, each in inputs.tokens.items()}
         task, targets = inputs.task, inputs.labels["train"]
         chosen = task.training_rows(targets, config)
         self.rows = np.arange(len(targets)) if chosen is None else chosen
@@ -52,9 +55,16 @@ class Learner:
         self.dtype, packed = compute_type(config.precision, context.device), config.packed is not False
         if config.packed is None and context.device.type == "cuda" and not gpu_preview():
             packed = self.dtype == torch.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.model = Classifier(inputs.encoder_spec, job.model, task.outputs, packed, config.seed, context.device)
+        if config.lora_rank and context.device.type == "cuda":
+            packed = False  # the fused layers would read past the adapters
+        self.model = Classifier(
+            inputs.encoder_spec, job.model, task.outputs, packed, config.seed, context.device, task.has_threshold
+        )
+        self.model.in_chunks = config.long_texts == "chunks"
         if config.precision == "auto":
             train_in_bf16(self.model)
+        if config.lora_rank:
+            add_adapters(self.model, config.lora_rank)
         scales_loss = self.dtype == torch.float16
         # From torch's own first scale, a short trial would lose several steps to overflow.
         self.scaler = torch.amp.GradScaler(context.device.type, 2.0**12, growth_interval=500, enabled=scales_loss)
@@ -79,18 +89,24 @@ class Learner:
 
     def predict(self, split: str, rows: np.ndarray | None = None) -> tuple[np.ndarray, dict[str, float]]:
         logits = self._map(self.model, self.model.classes, split, rows)
-        return self.inputs.task.predictions(logits).numpy(), self.model.head.signals()
+        task, threshold = self.inputs.task, self.model.threshold
+        predicted = task.predictions(logits).numpy()
+        return predicted if threshold is None else task.with_threshold(
+            predicted, threshold.item()
+        ), self.model.head.signals()
 
     def calibrate(self) -> tuple[np.ndarray, dict[str, float]]:
-        """Fits the model's temperature, if it has one. Returns what `predict` then gives for validation."""
-        if (temperature := self.model.temperature) is None:
-            return self.predict("validation")
-        task = self.inputs.task
-        temperature.fill_(1)
+        """Fits the model's temperature and threshold, if any. Returns what `predict` then gives for validation."""
+        task, targets, temperature = self.inputs.task, self.inputs.labels["validation"], self.model.temperature
+        if temperature is not None:
+            temperature.fill_(1)
         logits = self._map(self.model, self.model.classes, "validation")
-        if logits.isfinite().all():
-            temperature.fill_(task.temperature(self.inputs.labels["validation"], logits.numpy()))
-        return task.predictions(logits / temperature.cpu()).numpy(), self.model.head.signals()
+        if temperature is not None and logits.isfinite().all():
+            logits /= temperature.fill_(task.temperature(targets, logits.numpy())).cpu()
+        predicted = task.decided(targets, {"validation": task.predictions(logits).numpy()})["validation"]
+        if self.model.threshold is not None:
+            self.model.threshold.fill_(float(predicted[0, -1]))
+        return predicted, self.model.head.signals()
 
     def warm_start(self) -> None:
         """Before the first step, as the encoder must still be the pretrained one."""
@@ -105,13 +121,14 @@ class Learner:
         if with_test:
             model, on_device = self.model, copy.deepcopy(probe).to(self.context.device)
             logits["test"] = self._map(lambda *texts: on_device(model.mean_vectors(*texts)), model.classes, "test")
-        return {split: self.inputs.task.predictions(each).numpy() for split, each in logits.items()}
+        task, targets = self.inputs.task, self.inputs.labels["validation"]
+        return task.decided(targets, {split: task.predictions(each).numpy() for split, each in logits.items()})
 
     def _fitted_probe(self, rows: np.ndarray, config: TrainConfig) -> tuple[LinearProbe, Tensor]:
         """With the validation split's vectors. The key holds all that they depend on, so a trial can be rerun alone."""
         task, labels, rows = self.inputs.task, self.inputs.labels, probe_rows(rows, self.model.classes)
         encoding = (self.model.encoder.layers, self.max_length, self.dtype, self.model.packed, self.batch_tokens)
-        key = (*encoding, config.remedy, config.focal_gamma, rows.tobytes())
+        key = (*encoding, config.long_texts, config.remedy, config.focal_gamma, rows.tobytes())
         if not all(self.context.gather(key in self.inputs.probes)):
             train = self._means("train", rows), torch.tensor(labels["train"][rows])
             validation = self._means("validation"), torch.tensor(labels["validation"])
@@ -127,7 +144,7 @@ class Learner:
 
     def _map(self, compute: Callable[..., Tensor], width: int, split: str, rows: np.ndarray | None = None) -> Tensor:
         """On the CPU, from every worker's share of the rows."""
-        tokens = self.inputs.tokens[split]
+        tokens = self.tokens[split]
         mine = self.context.share(np.arange(len(tokens)) if rows is None else rows)
         with computing_in(self.dtype, self.context.device):
             part = self._within_memory(
@@ -147,7 +164,7 @@ class Learner:
             self.scaler.scale(total)  # a scaler cannot step before its first call, and this worker steps too
         for start in range(0, len(rows), self.micro_batch_size):
             part = rows[start : start + self.micro_batch_size]
-            texts = drop_tokens(*self.inputs.tokens["train"].take(part, self.max_length), part, self.config, step)
+            texts = drop_tokens(*self.tokens["train"].take(part, self.max_length), part, self.config, step)
             with computing_in(self.dtype, self.context.device):
                 logits = self.model(*texts)
             labels = upload(self.inputs.labels["train"][part], self.context.device)

@@ -32,5 +32,7 @@ def drop_tokens(
         np.random.default_rng([config.seed or 0, 4, step, row]).random(n) for row, n in zip(rows, lengths, strict=True)
     ]
     kept, starts = np.concatenate(draws) >= config.token_dropout, np.cumsum(lengths) - lengths
-    kept[starts] = kept[starts + lengths - 1] = True
+    kept[starts] = kept[starts + lengths - 1] = kept[(ids == ids[0]) | (ids == ids[-1])] = (
+        True  # which pairs and chunks also have inside
+    )
     return ids[kept], np.add.reduceat(kept, starts, dtype=lengths.dtype)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from msdf.config.schema import Job
+from msdf.models.adapters import merged
 from msdf.tasks.task import noise_margin
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
@@ -98,7 +99,8 @@ class TrialRun:
         rows, whole = rung_rows(self.inputs.task.strata(labels)), self._evaluated.get(self.step)
         predicted = self.learner.predict("validation", rows)[0] if whole is None else whole[rows]
         self._require_finite(float(predicted.sum()), "a validation prediction")
-        return self.inputs.task.score(labels[rows], predicted)
+        task, targets = self.inputs.task, labels[rows]
+        return task.score(targets, task.decided(targets, {"validation": predicted})["validation"])
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: getattr(self.learner, name).state_dict() for name in ("model", "optimizer", "scaler")}
@@ -115,11 +117,13 @@ class TrialRun:
         """The best evaluation's scores and epoch, and the model's cost."""
         model = self.learner.model
         embeddings = f"encoder.{model.encoder.embedding_key}"
-        parameters = sum(value.numel() for name, value in model.named_parameters() if name != embeddings)
+        parameters = sum(
+            value.numel() for name, value in model.named_parameters() if name != embeddings and ".lora_" not in name
+        )
         return self._progress.best | {"parameters": parameters}
 
     def best_weights(self) -> dict[str, np.ndarray]:
-        return {name: value.cpu().contiguous().numpy() for name, value in self._progress.best_weights.items()}
+        return merged(self._progress.best_weights)
 
     def best_predictions(self, with_test: bool) -> dict[str, np.ndarray]:
         """By split. Predicting test puts the best weights back in the model, so it is for a trial that is done."""
@@ -175,7 +179,7 @@ class TrialRun:
             progress.top_merit = self._merit(progress.best["validation"]) if progress.best else -math.inf
         lead, margin = (
             progress.top_merit - self._merit(scores),
-            noise_margin(len(predicted), self.config.epoch_margin or 0),
+            noise_margin(len(predicted), self.config.epoch_margin or 0) * self.inputs.task.unit(self.metric),
         )
         if lead < 0 or not progress.best:
             progress.evaluations_since_best, progress.top_merit = 0, self._merit(scores)
