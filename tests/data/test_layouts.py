@@ -206,3 +206,10 @@ def test_a_saved_model_is_scored_on_the_test_rows_of_a_file_of_splits(tmp_path):
     assert len(load_labelled(str(path), ReadOptions(DataConfig(), ["0"], "1", task.labels), task)[0]) == 20
     with pytest.raises(UserError, match="Give it as data"):
         read(write_rows(tmp_path / "rows.csv", ROWS), test=str(path))
+
+
+def test_a_total_is_no_score_and_a_label_takes_its_commonest_spelling(tmp_path):
+    rows = [(text, number + 0.5) for number, (text, _) in enumerate(ROWS)]
+    assert read(write_rows(tmp_path / "rows.csv", [*rows, ("Total", 4050)])).task.mean == 45
+    rows = [("shouted", "LATE|lost"), *((text, "|".join(tags)) for text, tags in SETS)]
+    assert read(write_rows(tmp_path / "rows.csv", rows)).labels == ["late", "lost", "rude"]

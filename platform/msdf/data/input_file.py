@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import shutil
 import sys
 import tempfile
@@ -87,6 +88,10 @@ class TextFile:
                 f"{self.name} is not {self.encoding} throughout: {place}. "
                 "Give its encoding as data.encoding, or save it as UTF-8."
             ) from None
+
+    def starts_with(self, pattern: re.Pattern[str]) -> bool:
+        with self.open(preview=True) as stream:
+            return pattern.match(stream.read(1 << 16)) is not None
 
     def document(self) -> str:
         """The whole file as one text."""

@@ -94,7 +94,9 @@ class _Sets:
                 f"Column '{rows.label_column}' of {rows.name} has more than the limit of {MAX_CLASSES:,} labels: "
                 f"{listing(distinct, 3)}. Check data.label and data.label_separator, or leave rare labels out."
             )
-        self.singly = replace(rows, values=distinct, codes=np.arange(len(distinct)))
+        times = Counter(part for code in rows.codes[rows.codes != MISSING].tolist() for part in self.parts[code])
+        codes = np.repeat(np.arange(len(distinct)), [times[part] for part in distinct] or 0)
+        self.singly = replace(rows, values=distinct, codes=codes)  # as if each label of a cell were a row
         self.sets: list[set[str]] = []
 
     def name(self, names: Mapping[str, str], known: Collection[str], notes: list[str]) -> set[str]:

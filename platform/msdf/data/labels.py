@@ -264,8 +264,10 @@ def _doubt_classes(rows: Rows, notes: list[str]) -> None:
     column = f"Column '{rows.label_column}' of {rows.name}"
     way_out = "set data.task=classification to make each different value a class."
     if are_scores(labels):
+        words = [label for label in labels if not _NUMBER.fullmatch(label.replace(",", "."))]
+        doubt = f"but also {listing(words, 3)}" if words else "which could also be codes"
         raise UserError(
-            f"{column} holds decimal scores, such as {listing(sort_labels(labels), 4)}, which could also be codes. "
+            f"{column} holds decimal scores, such as {listing(sort_labels(labels), 4)}, {doubt}. "
             f"Set data.task=regression, set data.label to another column, or {way_out}"
         )
     if joined := _joined_tags(labels, _MARKS) or _joined_tags(labels, _GAPS):

@@ -48,7 +48,7 @@ def evidence_of_scores(cells: Collection[str]) -> str | None:
     return f"decimal scores, such as {listing(sort_labels(present)[:3])}"
 
 
-def read_numbers(rows: Rows) -> Targets:
+def read_numbers(rows: Rows, notes: list[str]) -> Targets:
     if None in (numbers := _numbers(rows.values)):
         code = numbers.index(None)
         raise UserError(
@@ -56,4 +56,7 @@ def read_numbers(rows: Rows) -> Targets:
             f"'{rows.label_column}', and regression needs a plain number, such as 1250.5. Correct it or leave it empty."
         )
     values = np.array([*numbers, math.nan], np.float64)[rows.codes]  # the last is for an empty cell
+    if len(values) > _FEWEST_SCORES and values[-1] and math.isclose(values[-1], np.nansum(values[:-1]), rel_tol=1e-4):
+        notes.append(f"The last row of {rows.name} has the sum of the scores above it, so it was taken for a total.")
+        values[-1] = math.nan
     return Targets(values, ~np.isnan(values))

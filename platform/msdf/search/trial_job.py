@@ -11,7 +11,7 @@ from msdf.tasks.task import NOISE_ROWS
 
 _COVERED, LONGEST_BY_DEFAULT = 0.99, 256
 _SMALL, _FEW = 500, 50  # training rows for each class
-_LORA_RATE = 5  # times the rate for all weights
+_LORA_RATE = 1e-3  # adapters start at zero, and need far more than the weights that they stand for
 _LONG = 32  # tokens of the median text
 _MANY_CLASSES, _MOST_EPOCHS = 8, 12
 _LAYERS_NEEDED = {"second_to_last": 2, "sum_last_four": 4, "concat_last_four": 4}
@@ -25,7 +25,7 @@ def trial_job(job: Job, tokenized: TokenizedData, is_variant: bool = False) -> J
     if tokenized.origin.recipes > 1:
         defaults |= _for_the_data(job, view, defaults, is_variant)
     if job.train.lora_rank:
-        defaults["train.lr"] *= _LORA_RATE
+        defaults["train.lr"] = max(defaults["train.lr"], _LORA_RATE)
     defaults |= {
         "model.temperature_scaling": True,
         "train.fusion_lr": job.train.head_lr or defaults["train.head_lr"],

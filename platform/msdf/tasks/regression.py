@@ -67,7 +67,7 @@ class Regression(Task):
     def read(cls, files: Mapping[str, Rows], config: DataConfig, notes: list[str]) -> tuple[Self, dict[str, Targets]]:
         from msdf.data.numbers import read_numbers
 
-        targets = {split: read_numbers(rows) for split, rows in files.items()}
+        targets = {split: read_numbers(rows, notes) for split, rows in files.items()}
         known = targets["train"].values[targets["train"].known]
         if len(np.unique(known)) < 2:
             train = files["train"]
@@ -79,7 +79,7 @@ class Regression(Task):
     ) -> tuple[Self, Targets]:
         from msdf.data.numbers import read_numbers
 
-        return self, read_numbers(rows)
+        return self, read_numbers(rows, notes)
 
     def strata(self, targets: np.ndarray) -> np.ndarray:
         """Quantiles of equal size."""

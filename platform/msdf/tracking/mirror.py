@@ -1,36 +1,33 @@
 """Copies a study's record to MLflow in the background. An outage delays the copy and nothing else.
 
 `Mirror` is the thread, which reconnects after any error. `_Writer` is one connection. It first reads what the store
-already holds, so every write is safe to repeat. `_Owner` decides which parent run a moved or copied folder continues.
+already holds, so every write is safe to repeat.
 """
 
 import json
 import logging
 import math
 import platform
-import socket
 import tempfile
 import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import msdf
 from msdf.config.base import Settings
 from msdf.config.schema import ModelConfig
 from msdf.config.secrets import public, public_uri, redact
-from msdf.environment import lasting_directory
-from msdf.errors import UserError, first_line
-from msdf.files import read_json, write_json
+from msdf.errors import first_line
+from msdf.files import write_json
 from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
 from msdf.search.storage import Storage
 from msdf.search.view import Trial
 from msdf.tracking.model import log_model, model_tag
+from msdf.tracking.owner import Owner
 from msdf.tracking.store import (
     OWN_STORE,
     artifacts_at,
@@ -53,7 +50,7 @@ _PATIENCE_S, _CONNECTING_S, _HURRY_S = 600.0, 60.0, 5.0
 
 _LONGEST_VALUE = 5000
 
-_HOST, _FOLDER, _BACKUP, _NAME = "msdf.host", "msdf.folder", "msdf.backup", "msdf.study_name"
+_NAME = "msdf.study_name"
 
 _STATUS = {
     "running": "RUNNING",
@@ -70,7 +67,7 @@ _Point = tuple[str, float, float, int]  # key, value, Unix time, step
 
 class Mirror:
     def __init__(self, plan: Plan, folder: StudyFolder, record: Storage) -> None:
-        self.plan, self.record, self.owner = plan, record, _Owner.of(folder, plan.job.recovery.storage)
+        self.plan, self.record, self.owner = plan, record, Owner.of(folder, plan.job.recovery.storage)
         self.folder = folder
         self._listed: dict[str, Any] | None = None
         self.uri = tracking_uri(plan.job.tracking.uri, folder.out)
@@ -150,7 +147,7 @@ class _Run:
 
 
 class _Writer:
-    def __init__(self, client: Any, plan: Plan, owner: "_Owner", trials: list[Trial]) -> None:
+    def __init__(self, client: Any, plan: Plan, owner: Owner, trials: list[Trial]) -> None:
         self.client, self.plan = client, plan
         self.common = common_metric(plan.job.search.metric)
         self.tags = _provenance(plan) | {"msdf.study": owner.study_id, _NAME: owner.out.name}
@@ -210,7 +207,7 @@ class _Writer:
                 self._log(run.id, tags={WINNER_TAG: "true"})
             run.is_marked = run is chosen
 
-    def _parent(self, owner: "_Owner", found: list[Any], started: dict[int, int], is_private: bool) -> Any:
+    def _parent(self, owner: Owner, found: list[Any], started: dict[int, int], is_private: bool) -> Any:
         """The parent run to continue, or a new one. `is_private` means that the store is inside the study's folder."""
 
         def is_ours(parent: Any) -> bool:
@@ -329,56 +326,6 @@ def _settled_state(run: Any) -> str | None:
     """A run's state, or None if the write that set it was cut short."""
     state = run.data.tags.get("msdf.state")
     return state if _STATUS.get(state) == run.info.status else None
-
-
-@dataclass
-class _Owner:
-    """Tells a folder's parent run from those of its copies, which have the same study id and may share its store."""
-
-    out: Path
-    study_id: str
-    tags: dict[str, str]  # put on the parent run, to name the last folder that wrote to it
-    last_out: Path
-    last_parent: str | None
-
-    @classmethod
-    def of(cls, folder: StudyFolder, storage: str | None) -> "_Owner":
-        """Call this before the new run replaces summary.json."""
-        out, last = folder.out.resolve(), {}
-        with suppress(OSError, ValueError):
-            last = read_json(folder.summary)
-        tags = {_HOST: socket.gethostname(), _FOLDER: out.as_uri()}
-        tags |= {_BACKUP: f"{public_uri(storage)} {out.name}"} if storage else {}
-        last_out = (lasting_directory() / last.get("out", out)).resolve()
-        return cls(out, folder.header()["id"], tags, last_out, last.get("mlflow", {}).get("parent_run_id"))
-
-    def wrote(self, parent: Any) -> bool:
-        return all(parent.data.tags.get(key) == self.tags[key] for key in (_HOST, _FOLDER))
-
-    def candidates(self, parents: list[Any]) -> list[Any]:
-        last = [parent for parent in parents if parent.info.run_id == self.last_parent]
-        return last or sorted(parents, key=lambda parent: not self.wrote(parent))
-
-    def may_continue(self, parent: Any, is_ahead: bool) -> bool:
-        """`is_ahead` means that the parent has trials that this folder lacks. Continuing it would delete their runs."""
-        tags, name = parent.data.tags, parent.info.run_name
-        if _FOLDER in tags:
-            places = {Path(unquote(tags[_FOLDER].removeprefix("file://")))}
-            same_place, same_host = places == {self.out}, tags.get(_HOST) == self.tags[_HOST]
-        else:  # msdf 0.1.0 left only the folder's name
-            places = {self.last_out, self.out.parent / name}
-            same_place, same_host = places == {self.out}, True
-        if any(map(self._holds_the_study, places - {self.out})):
-            return False
-        if (same_place and same_host) or (_BACKUP in tags and tags[_BACKUP] == self.tags.get(_BACKUP)):
-            return True  # even if ahead: the folder may come from an older backup
-        # The original may still exist on another machine. The same path counts too, as a container's host name changes.
-        return not is_ahead and (same_host or same_place)
-
-    def _holds_the_study(self, place: Path) -> bool:
-        with suppress(UserError, OSError, ValueError, LookupError, TypeError):
-            return not place.samefile(self.out) and StudyFolder(place).header()["id"] == self.study_id
-        return False
 
 
 def _versions() -> dict[str, str]:
