@@ -20,6 +20,7 @@ FAULTS = """() => {
   for (const element of document.querySelectorAll('td, th, svg text, bdi, code, dd, li')) {
     const box = element.getBoundingClientRect(), scale = element.getScreenCTM?.() ?? {a: 1, b: 0};
     if (box.left < 0 || box.right > width) say('off the page: ', element);
+    if (element.textContent.length > 20 && box.height > 1.5 * box.width) say('squeezed: ', element);
     if (parseFloat(getComputedStyle(element).fontSize) * Math.hypot(scale.a, scale.b) < 10) say('small: ', element);
   }
   for (const svg of document.querySelectorAll('svg')) {

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from msdf.data import formats
+from msdf.data import json_rows
 from msdf.data.table import MAX_TEXT_CHARACTERS
 from msdf.errors import UserError
 from tests.data.samples import ROWS, TEXTS, as_csv, load, noted, numbered, pairs, streamed
@@ -118,7 +118,7 @@ def test_a_separator_of_several_characters(write):
 
 @pytest.mark.parametrize("block", [1, 7, 64])
 def test_json_is_the_same_wherever_the_blocks_end(write, monkeypatch, block):
-    monkeypatch.setattr(formats, "_BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(json_rows, "_BLOCK_CHARACTERS", block)
     assert streamed(write(SAME_AS_CLEAN["array.json"], "a.json")) == TEXTS
     assert streamed(write(SAME_AS_CLEAN["lines.jsonl"], "a.jsonl")) == TEXTS
 

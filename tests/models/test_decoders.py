@@ -59,7 +59,9 @@ def test_adapters_merge_as_peft_merges_them_and_nothing_else_of_the_encoder_lear
 
 def test_a_search_of_a_decoders_adapters_saves_a_plain_model(sample_file, in_process, tmp_path):
     job = [f"data.train={sample_file}", f"model.encoder={decoder(tmp_path / 'small', 'llama')}", "train.lora_rank=4"]
-    summary = msdf.tune(*job, "train.epochs=6", "search.trials=2", "search.prune=false", out=tmp_path / "out")
+    summary = msdf.tune(
+        *job, "train.epochs=6", "train.lr=2.5e-3", "search.trials=2", "search.prune=false", out=tmp_path / "out"
+    )
     assert summary["best"]["refit"] and summary["best"]["test"]["accuracy"] > 0.7
     assert not any("lora" in name for name in load_file(tmp_path / "out/model/model.safetensors"))
     assert msdf.evaluate(tmp_path / "out", sample_file)["scores"]["accuracy"] > 0.8

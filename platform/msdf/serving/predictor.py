@@ -87,7 +87,7 @@ class Predictor:
             self.task = load_task(card.labels, card.task)
             choice = _choice(folder, card, trust_code)
             encoder_spec = EncoderSpec(card.encoder_config, card.vocabulary_size, revision=card.encoder_revision)
-            self.paired = bool(card.job["data"].get("pair"))
+            self.paired = bool(card.job.get("data", {}).get("pair"))
             encoder_spec = replace(
                 encoder_spec, segments=self.paired and has_segments(self.tokenizer, card.encoder_config)
             )
