@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	@echo "To have the msdf command at hand: source .venv/bin/activate"
 
 test: $(INSTALLED)
-	.venv/bin/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not slow"
 
 test-slow: $(INSTALLED)
 	.venv/bin/pytest -m slow

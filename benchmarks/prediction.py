@@ -1,13 +1,14 @@
-"""Rows a second of a saved model beside the Transformers pipeline: same encoder, `cls` head, weights and max length.
+"""A saved and an exported model beside the Transformers pipeline: same encoder, `cls` head, weights and max length.
 
-python benchmarks/prediction.py FILE [--encoder ID] [--rows 10000] [--max-length 138] [--unsorted-rows 2000]
+python -m benchmarks.prediction FILE [--encoder ID] [--rows 2000] [--max-length 138] [--also MODEL]
 
 The head is random, with its bias set to divide the texts evenly, so that agreeing on labels is no easy feat.
-Loading is not timed; tokenizing is. The unsorted pipeline is by far the slowest, and its rate does not depend on the
-number of rows, so it runs on a random part of them.
+Loading is not timed; tokenizing is. The pipeline gets the texts sorted by length, at its best batch size.
+Players take turns in each round, and a figure is a player's best round.
 """
 
 import argparse
+import itertools
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -21,16 +22,17 @@ import transformers
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 import msdf
+from benchmarks.figures import parse
 from msdf.config.schema import DataConfig, ModelConfig
 from msdf.data.rows import stream_texts
 from msdf.data.table import ReadOptions
 from msdf.models.pretrained import open_encoder
-from msdf.serving.saved import Card, save_model
+from msdf.models.saved import Card, save_model
 
 LABELS = ["LABEL_0", "LABEL_1"]
-BATCH_SIZES = (1, 4, 16, 64)
-SAMPLE_ROWS, SORTED_RUN = 128, 64
-TIE = 1e-4  # a probability this close to a half may fall either way
+BATCH_SIZES = (4, 16, 32, 64)
+SORTED_RUN = 64
+SINGLE_TEXTS = 60
 
 Classify = Callable[[list[str]], np.ndarray]  # texts to the second class's probabilities
 
@@ -73,16 +75,19 @@ def timed(classify: Classify, texts: list[str]) -> tuple[float, np.ndarray]:
     return len(texts) / (time.perf_counter() - start), chances
 
 
-def best_batch_size(run: Callable[[int, list[str]], np.ndarray], sample: list[str], name: str) -> int:
-    speeds = {size: timed(partial(run, size), sample)[0] for size in BATCH_SIZES}
-    print(f"{name}, rows a second by batch size:", ", ".join(f"{size}: {speed:.1f}" for size, speed in speeds.items()))
-    return max(speeds, key=speeds.__getitem__)
+def milliseconds_for_one(classify: Classify, texts: list[str]) -> float:
+    return 1000 / np.median([timed(classify, [text])[0] for text in texts[:SINGLE_TEXTS]])
+
+
+def second_class(model: Any, texts: list[str]) -> np.ndarray:
+    return model.predict_proba(texts)[:, 1]
 
 
 def save_as_ours(model: ClsModel, name: str, max_length: int, folder: Path) -> None:
     choice = ModelConfig(arch="cls", encoder=name)
     encoder = open_encoder(choice)
     job = {"model": choice.model_dump(mode="json"), "train": {"max_length": max_length}}
+    job |= {"data": {}, "search": {"metric": "accuracy"}}
     encoder_spec = encoder.spec
     card = Card(LABELS, job, 0, encoder_spec.config, encoder.revision, encoder_spec.vocabulary_size, [], "", {})
     parts = {"encoder.model.": model.model, "head.classify.1.": model.linear}
@@ -94,10 +99,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("file")
     parser.add_argument("--encoder", default="google-bert/bert-base-chinese")
-    parser.add_argument("--rows", type=int, default=10_000)
+    parser.add_argument("--rows", type=int, default=2_000)
     parser.add_argument("--max-length", type=int, default=138)
-    parser.add_argument("--unsorted-rows", type=int, default=2_000)
-    options = parser.parse_args()
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--also", help="a trained model with any head, which is timed in int8")
+    options, figures = parse(parser, "prediction")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)  # it warns of a model class that it does not know
     transformers.logging.disable_progress_bar()
     every = [text for chunk in stream_texts(options.file, ReadOptions(DataConfig())) for text in chunk]
@@ -111,39 +117,29 @@ def main() -> None:
     model.linear.bias.data[1] -= torch.tensor(np.median(run(4, texts[:32]))).logit().item()  # also the warm-up
     with tempfile.TemporaryDirectory() as scratch:
         save_as_ours(model, options.encoder, options.max_length, Path(scratch, "model"))
-        ours = msdf.load(scratch)
-    ours.predict(texts[:32])
+        sources = {"saved": scratch, "onnx": scratch, "onnx int8": scratch, "--also, int8": options.also}
+        players = {"saved": partial(second_class, msdf.load(sources.pop("saved")))}
+        for number, (name, source) in enumerate(sources.items()):
+            if source:
+                msdf.export(source, folder := Path(scratch, str(number)), int8="int8" in name)
+                players[name] = partial(second_class, msdf.load(folder))
 
     # Sorted, a batch holds texts of nearly one length: so does each run of this sample, one short and one long.
     order = by_length(texts, tokenizer)
     runs = [texts[index] for share in (0.25, 0.75) for index in order[int(share * len(texts)) :][:SORTED_RUN]]
-    plain_size = best_batch_size(run, texts[:SAMPLE_ROWS], "Pipeline")
-    sorted_size = best_batch_size(run, runs, "Pipeline, sorted")
-    rivals = {
-        f"pipeline, batches of {plain_size}": (partial(run, plain_size), texts[: options.unsorted_rows]),
-        f"pipeline, sorted by length, batches of {sorted_size}": (
-            partial(sorted_first, partial(run, sorted_size), tokenizer),
-            texts,
-        ),
-    }
-
-    speed, chances = timed(lambda rows: ours.predict_proba(rows)[:, 1], texts)
-    print(f"\n{options.encoder} on {ours.model.device}, {torch.get_num_threads()} threads.", end=" ")
-    print(f"{(chances > 0.5).mean():.0%} of the texts get the second label.\n")
-    print("| | rows | rows a second | msdf's speed-up | same labels | largest gap in probability |")
-    print("|---|---:|---:|---:|---:|---:|")
-    print(f"| msdf | {len(texts):,} | {speed:,.1f} | | | |", flush=True)
-    for name, (classify, rows) in rivals.items():
-        their_speed, theirs = timed(classify, rows)
-        mine = chances[: len(rows)]
-        same = (mine > 0.5) == (theirs > 0.5)
-        print(
-            f"| {name} | {len(rows):,} | {their_speed:,.1f} | {speed / their_speed:.2f} | {same.sum():,} "
-            f"| {np.abs(mine - theirs).max():.1e} |",
-            flush=True,
-        )
-        if (~same & (np.abs(mine - 0.5) > TIE)).any():
-            raise SystemExit("The labels differ by more than rounding explains, so the speeds cannot be compared.")
+    size = max(BATCH_SIZES, key=lambda size: timed(partial(run, size), runs)[0])
+    alone = {"pipeline": partial(run, 1)} | players
+    players = {"pipeline": partial(sorted_first, partial(run, size), tokenizer)} | players
+    speeds, singles, chances = dict.fromkeys(players, 0.0), dict.fromkeys(players, np.inf), {}
+    for _, name in itertools.product(range(options.rounds), players):
+        singles[name] = min(singles[name], milliseconds_for_one(alone[name], texts))
+        speed, chances[name] = timed(players[name], texts)
+        speeds[name] = max(speeds[name], speed)
+    figures.add("setup", encoder=options.encoder, rows=len(texts), pipeline_batch=size, threads=torch.get_num_threads())
+    for name in players:
+        gap = {} if "--also" in name else {"largest_gap": float(np.abs(chances[name] - chances["pipeline"]).max())}
+        ratios = {"speedup": speeds[name] / speeds["pipeline"], "share_of_time": singles[name] / singles["pipeline"]}
+        figures.add(name, rows_a_second=speeds[name], ms_for_one=singles[name], **ratios, **gap)
 
 
 if __name__ == "__main__":

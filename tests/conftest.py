@@ -1,5 +1,7 @@
 import functools
+import gc
 import os
+import shutil
 
 import pytest
 
@@ -13,6 +15,34 @@ if not os.path.exists("/dev/nvidiactl"):
     os.environ["TRITON_INTERPRET"] = "1"  # the GPU's kernels then run in NumPy. Triton reads this as it is imported.
 for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
     os.environ.pop(name, None)
+
+
+def pytest_collection_modifyitems(items):
+    """The files that start Ray go first, so that the workers end together."""
+    items.sort(key=lambda item: not (item.path.parent.name == "runtime" or item.path.stem == "test_walkthrough"))
+    gc.freeze()  # each trial collects garbage, and would walk every library's objects
+
+
+@pytest.fixture(scope="module", autouse=True)
+def copied_stores(request, tmp_path_factory):
+    """A new MLflow store takes seconds to migrate, so all but the tests of stores copy one."""
+    if request.path.stem == "test_stores":
+        yield
+        return
+    from msdf.tracking import store
+
+    create, template = store._create, tmp_path_factory.getbasetemp() / "template.db"
+
+    def copying(path):
+        if not store.is_made(path):
+            create(template)
+            gc.freeze()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(template, path)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "_create", copying)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """Whole-process time of msdf and its peers on one task, one after another on the same cores.
 
-python -m benchmarks.search.compare LABELLED_FILE [--encoder NAME] [--work search list] [--peers stock tuned]
+python -m benchmarks.search.compare LABELLED_FILE [--encoder NAME] [--work search list ablation] [--peers stock tuned]
 
 On a GPU, the tuned peers run four trials at once, and `compiled` is `tuned` with its layers compiled.
 """
@@ -62,12 +62,20 @@ def ours(folder: Path, settings: list[str], work: str) -> tuple[float, dict]:
     command = ["tune", f"search.trials={task.TRIALS}"]
     if work == "list":
         command = ["ablate", "ablation.seeds=1", f"ablation.plan={json.dumps(dict(enumerate(listed)))}"]
+    if work == "ablation":
+        plan = json.dumps({arch: {"model.arch": arch} for arch in task.ABLATION["variants"]})
+        command = [
+            "ablate",
+            f"ablation.plan={plan}",
+            *(f"ablation.{key}={task.ABLATION[key]}" for key in ("tune", "seeds")),
+        ]
     started, seconds = time.time(), timed(["-m", "msdf", *command, *settings, f"out={out}"], folder)
     trials = read_trials(StudyFolder(out).record)
     spans = np.array([(trial.curve[-1]["time"] - trial.seconds, trial.curve[-1]["time"]) for trial in trials]) - started
     return seconds, {
         "best": max(trial.validation["accuracy"] for trial in trials if trial.validation),
         "epochs": sum(t.curve[-1]["epoch"] * (1 if t.continues is None else t.restart_share) for t in trials),
+        "trials_at_once": sum(trial.seconds for trial in trials) / (spans.max() - spans.min()),
         "before_first_trial": spans.min(),
         "after_last_trial": seconds - spans.max(),
     }

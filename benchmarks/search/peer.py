@@ -1,6 +1,6 @@
 """MSDF under Transformers' Trainer.hyperparameter_search on Ray: `stock` as its docs show it, or `tuned` by an expert.
 
-python -m benchmarks.search.peer FOLDER stock|tuned|compiled search|list
+python -m benchmarks.search.peer FOLDER stock|tuned|compiled search|list|ablation
 """
 
 import json
@@ -19,7 +19,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import BasicVariantGenerator
 from ray.tune.search.optuna import OptunaSearch
 
-from benchmarks.plain import PlainMsdf, ThreeRateTrainer, avoid_cudnn_attention
+from benchmarks.plain import PlainCls, PlainMsdf, ThreeRateTrainer, avoid_cudnn_attention
 from msdf.runtime.session import connected
 from msdf.tracking.store import import_mlflow
 
@@ -45,7 +45,20 @@ class KeepLeaders(transformers.TrainerCallback):
             torch.save({"params": dict(model.params), "weights": model.state_dict()}, self.folder / name)
 
 
-def make_trainer(folder: Path, task: dict, tuned: bool, compiled: bool) -> transformers.Trainer:
+def expert_arguments() -> dict:
+    return {
+        "save_strategy": "no",
+        "train_sampling_strategy": "group_by_length",
+        "per_device_eval_batch_size": 512 if ON_GPU else 64,
+        "accelerator_config": {"non_blocking": ON_GPU},
+        "bf16": ON_GPU or torch.cpu._is_avx512_bf16_supported(),
+        "logging_strategy": "no",
+        "logging_nan_inf_filter": False,
+        "disable_tqdm": True,
+    }
+
+
+def make_trainer(folder: Path, task: dict, tuned: bool, compiled: bool, arch: str = "msdf") -> transformers.Trainer:
     tokenizer = transformers.AutoTokenizer.from_pretrained(task["encoder"])
 
     def tokenize(rows):
@@ -65,19 +78,11 @@ def make_trainer(folder: Path, task: dict, tuned: bool, compiled: bool) -> trans
         train, validation = (
             rows.select_columns(["input_ids", "label"]).to_list() for rows in (train, validation.sort("length"))
         )
-        expert = {
-            "save_strategy": "no",
-            "train_sampling_strategy": "group_by_length",
-            "per_device_eval_batch_size": 512 if ON_GPU else 64,
-            "accelerator_config": {"non_blocking": ON_GPU},
-            "bf16": ON_GPU or torch.cpu._is_avx512_bf16_supported(),
-            "logging_strategy": "no",
-            "logging_nan_inf_filter": False,
-            "disable_tqdm": True,
-        }
+        expert = expert_arguments()
 
     def make_model(params):
-        model = PlainMsdf(task["encoder"], classes, params or task["list"][0], tuned)
+        given = task["encoder"], classes, params or task["list"][0]
+        model = PlainMsdf(*given, tuned) if arch == "msdf" else PlainCls(*given)
         if tuned:
             avoid_cudnn_attention()
         for layer in model.encoder.encoder.layer if compiled and params else ():
@@ -104,38 +109,57 @@ def make_trainer(folder: Path, task: dict, tuned: bool, compiled: bool) -> trans
     )
 
 
-def main() -> None:
-    folder, tuned, searches = Path(sys.argv[1]), sys.argv[2] != "stock", sys.argv[3] == "search"
-    task, name = json.loads((folder / "task.json").read_text()), "-".join(sys.argv[2:])
+def run_trials(trainer, folder: Path, task: dict, points: list[dict], sampled: int, tuned: bool) -> list:
+    """`points` and then `sampled` more, by Optuna under ASHA. With none to sample, none is stopped."""
     space = {key: domain(optuna.distributions.json_to_distribution(each)) for key, each in task["space"].items()}
-    goal = {"metric": "objective", "mode": "max"}
-    policy = {"search_alg": BasicVariantGenerator(points_to_evaluate=task["list"])}
-    if searches:
+    goal, policy = (
+        {"metric": "objective", "mode": "max"},
+        {"search_alg": BasicVariantGenerator(points_to_evaluate=points)},
+    )
+    if sampled:
         policy = {
-            "search_alg": OptunaSearch(**goal, seed=0, points_to_evaluate=task["list"][:1] if tuned else None),
+            "search_alg": OptunaSearch(**goal, seed=0, points_to_evaluate=points or None),
             "scheduler": ASHAScheduler(**goal, max_t=task["epochs"]),
         }
+    if points and "seed" in points[0]:
+        space["seed"] = tune.choice([point["seed"] for point in points])
     if tuned and ON_GPU:
         policy["resources_per_trial"] = {"cpu": min(joblib.cpu_count() // 4, 4), "gpu": 0.25}
+    return trainer.hyperparameter_search(
+        hp_space=lambda _: space,
+        compute_objective=lambda metrics: metrics[f"eval_{task.get('metric', 'accuracy')}"],
+        n_trials=len(points) + sampled,
+        direction="maximize",
+        backend="ray",
+        storage_path=str(folder / "peer"),
+        callbacks=[MLflowLoggerCallback(f"sqlite:///{folder}/peer.db", experiment_name="peer")],
+        reuse_actors=tuned,
+        **policy,
+    ).run_summary.trials
+
+
+def best_score(trial) -> float:
+    return trial.metric_analysis["objective"]["max"]
+
+
+def main() -> None:
+    folder, name, work = Path(sys.argv[1]), *sys.argv[2:]
+    task, tuned, trials = json.loads((folder / "task.json").read_text()), name != "stock", []
+    first = task["list"][:tuned]
     import_mlflow()
     with connected("local"):
-        best = make_trainer(folder, task, tuned, sys.argv[2] == "compiled").hyperparameter_search(
-            hp_space=lambda _: space,
-            compute_objective=lambda metrics: metrics["eval_accuracy"],
-            n_trials=task["trials"] if searches else len(task["list"]),
-            direction="maximize",
-            backend="ray",
-            storage_path=str(folder / name),
-            callbacks=[MLflowLoggerCallback(f"sqlite:///{folder / name}.db", experiment_name=name)],
-            reuse_actors=tuned,
-            **policy,
-        )
-    trials = best.run_summary.trials
-    result = {
-        "best": max(trial.metric_analysis["objective"]["max"] for trial in trials),
-        "epochs": sum(trial.last_result["training_iteration"] for trial in trials),
-    }
-    (folder / f"{name}.json").write_text(json.dumps(result))
+        for arch in task["variants"] if work == "ablation" else ["msdf"]:
+            trainer = make_trainer(folder, task, tuned, name == "compiled", arch)
+            if work == "list":
+                trials = run_trials(trainer, folder, task, task["list"], 0, tuned)
+                continue
+            budget = task["tune" if work == "ablation" else "trials"]
+            trials += (found := run_trials(trainer, folder, task, first, budget - len(first), tuned))
+            if work == "ablation":
+                reruns = [max(found, key=best_score).config | {"seed": seed + 1} for seed in range(task["seeds"])]
+                trials += run_trials(trainer, folder, task, reruns, 0, tuned)
+    epochs = sum(trial.last_result["training_iteration"] for trial in trials)
+    (folder / f"{name}-{work}.json").write_text(json.dumps({"best": max(map(best_score, trials)), "epochs": epochs}))
 
 
 if __name__ == "__main__":

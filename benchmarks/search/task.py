@@ -12,10 +12,11 @@ from msdf.config.request import make_request, parse_overrides
 from msdf.data.corpus import Split, load_corpus
 from msdf.search.dimensions import read_space
 from msdf.search.plan import Plan, make_plan
-from msdf.search.searcher import Search
+from msdf.search.search import Search
 from msdf.search.space import suggest
 
 EPOCHS, TRIALS, LISTED = 3, 24, 16
+ABLATION = {"variants": ["msdf", "cls"], "tune": 8, "seeds": 3}
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -66,4 +67,4 @@ def write_task(plan: Plan, folder: Path) -> None:
         "space": {key: optuna.distributions.distribution_to_json(each) for key, each in distributions(plan).items()},
         "list": configurations(plan, LISTED),
     }
-    (folder / "task.json").write_text(json.dumps(task))
+    (folder / "task.json").write_text(json.dumps(task | ABLATION))

@@ -4,8 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from msdf.api import ablate, check, evaluate, load, predict, report, train, tune, ui
+    from msdf.api import ablate, audit, check, compare, evaluate, export, load, predict, report, train, trials, tune, ui
     from msdf.errors import StudyFailed, UserError
+    from msdf.estimator import TextClassifier
     from msdf.models.heads.base import Head
     from msdf.models.heads.options import HeadOptions
     from msdf.models.packing import Tokens
@@ -15,15 +16,20 @@ __all__ = [
     "Head",
     "HeadOptions",
     "StudyFailed",
+    "TextClassifier",
     "Tokens",
     "UserError",
     "ablate",
+    "audit",
     "check",
+    "compare",
     "evaluate",
+    "export",
     "load",
     "predict",
     "report",
     "train",
+    "trials",
     "tune",
     "ui",
 ]
@@ -31,6 +37,7 @@ _HOMES = {
     "Head": "models.heads.base",
     "HeadOptions": "models.heads.options",
     "StudyFailed": "errors",
+    "TextClassifier": "estimator",
     "Tokens": "models.packing",
     "UserError": "errors",
 }

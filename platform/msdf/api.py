@@ -7,12 +7,15 @@ sections: `msdf.tune("job.yaml", "search.trials=8", data={"train": frame})`.
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msdf.config.request import JobSource, Request, make_request, parse_overrides
+from msdf import plugins
+from msdf.config.request import JobSource, Request, is_job_file, make_request, parse_overrides
 from msdf.config.schema import DataConfig, flatten, make_job
 from msdf.environment import silence_telemetry
 from msdf.errors import UserError
@@ -21,11 +24,16 @@ from msdf.search.dimensions import read_space
 from msdf.terminal.screen import Screen
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from msdf.search.plan import Plan
-    from msdf.serving.predictor import Predictor
+    from msdf.search.view import StudyView
+    from msdf.serving.model import Model
 
 Location = str | os.PathLike[str]
 _MLFLOW_URI = re.compile(r"(models|runs|mlflow-artifacts):/")
+_AUDIT_FOLDS = 5
+_TRIAL_COLUMNS = ("number", "state", "variant", "tuning", "confirms", "continues", "seconds", "best_epoch", "error")
 
 
 def _request(job: JobSource, overrides: Iterable[str], sections: dict[str, Any]) -> Request:
@@ -45,17 +53,25 @@ def _plan(kind: str, request: Request) -> "Plan":
     silence_telemetry()
     _use_all_cpus_in_a_job()
     searcher: Callable[..., Any]
+    if os.path.isdir(request.job.model.encoder):
+        from msdf.search.lineage import inheriting
+
+        request = inheriting(request)
     if kind == "tune":
         written = read_space(request)
-        from msdf.search.searcher import Search
+        from msdf.search.search import Search
 
         searcher = partial(Search, written=written)
     elif kind == "ablate":
         read_plan(request)  # for its mistakes
-        from msdf.search.searcher import Ablation as searcher
+        from msdf.search.ablation import Ablation, TunedAblation
+
+        searcher = TunedAblation if request.job.ablation.tune else Ablation
     else:
         request.check_options([request.job.model.arch])
-        from msdf.search.searcher import Single as searcher
+        from msdf.search.searcher import Single
+
+        searcher = Single
     from msdf.tracking.store import check_uris
 
     check_uris(request.job.tracking)
@@ -120,18 +136,67 @@ def _command_meant(request: Request) -> str:
     return "tune" if read_space(request).keys() - request.pinned.keys() else "train"
 
 
-def report(out: Location) -> Path:
-    """Write a study's report again, also while it runs. Returns the page's path."""
+def train_here(folder: Path, settings: dict[str, Any]) -> None:
+    """One configuration in this process, with no study: only its model is saved."""
+    plan = _plan("train", _request(None, (), settings))
+    from msdf.search.weights import save_trained
+    from msdf.training.distributed import device_for
+    from msdf.training.folds import train_alone
+
+    job = plan.searcher.first
+    weights = train_alone(job, plan.tokenized.of(job.model).inputs(), device_for(job))
+    save_trained(plan, folder, job, weights, trial=0)
+
+
+def audit(job: JobSource = None, *overrides: str, **sections: Any) -> list[dict[str, Any]]:
+    """The train file's rows, those whose labels are most likely wrong first. `job` may be that file, or a study."""
+    if isinstance(job, str | os.PathLike) and (first := Path(job, "trials", "0.yaml")).is_file():
+        job = first
+    elif isinstance(job, str | os.PathLike) and os.path.exists(job) and not is_job_file(job):
+        job = {"data.train": os.fspath(job)}
+    request = _request(job, overrides, sections)
+    whole = {"data.split": "none", "data.test_share": 0, "data.folds": request.job.data.folds or _AUDIT_FOLDS}
+    whole |= dict.fromkeys(["out", "data.validation", "data.test", "data.time"])
+    request = replace(request, pinned=request.pinned | whole, home=Path())
+    plan = _plan("train", request)
+    from msdf.search.audit import audit
+
+    return audit(plan)
+
+
+def _view(out: Location) -> "StudyView":
     from msdf.search.folder import StudyFolder
 
     folder = StudyFolder(Path(out).expanduser())
     status = folder.header()["status"]
-    from msdf.analysis.report import write_report
     from msdf.search.snapshot import snapshot
     from msdf.search.storage import read_trials
 
     abandoned = status == "running" and not folder.is_live()
-    return write_report(snapshot(folder, read_trials(folder.record), "stopped" if abandoned else status))[0]
+    return snapshot(folder, read_trials(folder.record), "stopped" if abandoned else status)
+
+
+def report(out: Location, trust_code: bool = False) -> Path:
+    """Write a study's report again, also while it runs. Returns the page's path."""
+    view = _view(out)
+    if (own := view.task.own) and not (trust_code or plugins.is_trusted(own.source)):
+        raise UserError(f"This report runs the code of {own.name}, in study.json. If you trust it, add --trust-code.")
+    from msdf.analysis.report import write_report
+
+    return write_report(view)[0]
+
+
+def trials(out: Location) -> "pd.DataFrame":
+    """A study's trials, a row for each, with their settings and validation scores. Also while it runs."""
+    view = _view(out)
+    import pandas as pd
+
+    def row(trial: Any) -> dict[str, Any]:
+        scores = {f"validation.{name}": value for name, value in (trial.validation or {}).items()}
+        facts = {name: getattr(trial, name) for name in _TRIAL_COLUMNS}
+        return facts | {"score": trial.last_score(view.job.metric)} | scores | trial.settings
+
+    return pd.DataFrame(list(map(row, view.every_trial)) or {name: [] for name in (*_TRIAL_COLUMNS, "score")})
 
 
 def ui(out: Location, port: int | None = None) -> None:
@@ -142,20 +207,58 @@ def ui(out: Location, port: int | None = None) -> None:
     open_ui(StudyFolder(Path(out).expanduser()), port, Screen().say)
 
 
-def load(model: Location, trust_code: bool = False) -> "Predictor":
-    """A saved model, from its folder, its study's folder or an MLflow model URI."""
+@contextmanager
+def _model_folder(model: Location) -> Iterator[Path]:
     if _MLFLOW_URI.match(str(model)):
         from msdf.tracking.model import downloaded
 
         with downloaded(str(model), os.environ.get("MLFLOW_TRACKING_URI")) as folder:
-            return load(folder, trust_code)
-    from msdf.serving.saved import find_model
+            yield folder
+    else:
+        from msdf.models.saved import find_model
 
-    folder = find_model(Path(model).expanduser())
-    from msdf.serving.predictor import Predictor
+        yield find_model(Path(model).expanduser())
 
-    _use_all_cpus_in_a_job()
-    return Predictor(folder, trust_code)
+
+def load(model: Location, trust_code: bool = False) -> "Model":
+    """A saved or exported model, from its folder, its study's folder or an MLflow model URI."""
+    with _model_folder(model) as folder:
+        from msdf.models.saved import read_card
+
+        _use_all_cpus_in_a_job()
+        if read_card(folder).is_exported:
+            from msdf.serving.exported import Exported
+
+            return Exported(folder)
+        from msdf.serving.predictor import Predictor
+
+        return Predictor(folder, trust_code)
+
+
+def export(
+    model: Location, folder: Location, to: str = "onnx", int8: bool = False, rows: Any = None, trust_code: bool = False
+) -> dict[str, Any]:
+    """Write a model for ONNX Runtime or for Transformers. `rows` is a labelled file on which to measure `int8`."""
+    with _model_folder(model) as source:
+        from msdf.exporting.folder import export
+
+        return export(source, Path(folder).expanduser(), to, int8, rows, trust_code)
+
+
+def compare(
+    *models: Location,
+    rows: Any = None,
+    metric: str | None = None,
+    data: dict[str, Any] | None = None,
+    trust_code: bool = False,
+) -> dict[str, Any]:
+    """Each model against the first, on labelled `rows` or else on the first one's test split."""
+    config, names = reading_config((), data), [os.fspath(model) for model in models]
+    from msdf.serving.compare import compare
+
+    with ExitStack() as stack:
+        folders = {name: stack.enter_context(_model_folder(name)) for name in names}
+        return compare(names, lambda name: load(folders[name], trust_code), rows, config, metric, trust_code)
 
 
 def reading_config(overrides: Iterable[str], data: dict[str, Any] | None = None) -> DataConfig:
@@ -167,26 +270,31 @@ def reading_config(overrides: Iterable[str], data: dict[str, Any] | None = None)
 
 
 def predict(
-    model: Location, file: Location, *overrides: str, data: dict[str, Any] | None = None, trust_code: bool = False
+    model: Location,
+    file: Any,
+    *overrides: str,
+    data: dict[str, Any] | None = None,
+    keep: Sequence[str] = (),
+    probabilities: bool = False,
+    trust_code: bool = False,
 ) -> list[dict[str, Any]]:
-    """A label and a confidence for each row of a file, or for each text file of a folder, with its name as `file`.
+    """A label and a confidence for each row of a file, a table or a column, with the columns to `keep`.
 
-    For texts in memory, use `load(model).predict(texts)`.
+    A folder of text files gives a row for each, with its name as `file`.
     """
     config, predictor = reading_config(overrides, data), load(model, trust_code)
-    from msdf.serving.predictor import file_texts
+    from msdf.serving.files import file_texts, prediction_rows
 
-    texts, files = file_texts(predictor, os.fspath(file), config)
-    answers = predictor.answers(texts)
-    rows = [dict(zip(answers, row, strict=True)) for row in zip(*answers.values(), strict=True)]
-    return [row | {"file": name} for row, name in zip(rows, files, strict=True)] if files else rows
+    return prediction_rows(
+        predictor, *file_texts(predictor, file, config, [keep] if isinstance(keep, str) else keep), probabilities
+    )
 
 
 def evaluate(
-    model: Location, file: Location, *overrides: str, data: dict[str, Any] | None = None, trust_code: bool = False
+    model: Location, file: Any, *overrides: str, data: dict[str, Any] | None = None, trust_code: bool = False
 ) -> dict[str, Any]:
-    """A saved model's scores on a labelled file, overall and for each class."""
+    """A saved model's scores on a labelled file or table, overall and for each class."""
     config, predictor = reading_config(overrides, data), load(model, trust_code)
-    from msdf.serving.predictor import evaluate_file
+    from msdf.serving.files import evaluate_file
 
-    return evaluate_file(predictor, os.fspath(file), config)
+    return evaluate_file(predictor, file, config, trust_code)

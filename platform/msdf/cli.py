@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -67,6 +67,11 @@ def _file_and_settings(arguments: list[str] | None) -> tuple[str, list[str]]:
     return (arguments[0], arguments[1:]) if arguments and named else ("-", arguments or [])
 
 
+def _csv_output() -> TextIO:
+    sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
+    return sys.stdout
+
+
 def _print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
 
@@ -104,9 +109,9 @@ def check(
 
 
 @app.command()
-def report(out: Out) -> None:
+def report(out: Out, trust_code: TrustCode = False) -> None:
     """Write a study's HTML report again, also while it runs."""
-    print(msdf.report(out))
+    print(msdf.report(out, trust_code))
 
 
 @app.command()
@@ -121,6 +126,7 @@ def predict(
     arguments: File = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add every class's probability.")] = False,
     with_text: Annotated[bool, typer.Option("--with-text", help="Add the text that was classified.")] = False,
+    keep: Annotated[str, typer.Option(metavar="COLUMNS", help="Add these columns of the file, such as id,date.")] = "",
     trust_code: TrustCode = False,
 ) -> None:
     """Print CSV with a label and a confidence for each row, or for each text file of a folder."""
@@ -128,11 +134,10 @@ def predict(
 
     file, settings = _file_and_settings(arguments)
     config, predictor = reading_config(settings), msdf.load(model, trust_code)
-    from msdf.serving.predictor import file_texts, write_predictions
+    from msdf.serving.files import file_texts, write_predictions
 
-    sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
-    texts, files = file_texts(predictor, file, config)
-    write_predictions(predictor, texts, sys.stdout, probabilities, with_text, files)
+    texts, kept = file_texts(predictor, file, config, [name.strip() for name in keep.split(",") if name.strip()])
+    write_predictions(predictor, texts, _csv_output(), probabilities, with_text, kept)
 
 
 @app.command()
@@ -142,6 +147,58 @@ def evaluate(model: Model, arguments: File = None, as_json: AsJson = False, trus
 
     file, settings = _file_and_settings(arguments)
     (_print_json if as_json else Screen().evaluation)(msdf.evaluate(model, file, *settings, trust_code=trust_code))
+
+
+@app.command()
+def compare(
+    arguments: Annotated[
+        list[str], typer.Argument(metavar="MODEL MODEL ... [data.KEY=VALUE ...]", help="The first is the reference.")
+    ],
+    rows: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A labelled file. Default: the first study's test split.")
+    ] = None,
+    metric: Annotated[str | None, typer.Option(help="Default: the first study's.")] = None,
+    as_json: AsJson = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Say which of several finished models are really better or worse, on the same unseen rows."""
+    from msdf.api import reading_config
+    from msdf.terminal.screen import Screen
+
+    models = [each for each in arguments if "=" not in each or os.path.exists(each)]
+    data = reading_config(each for each in arguments if each not in models).model_dump(exclude_unset=True)
+    result = msdf.compare(*models, rows=rows or data.get("test"), metric=metric, data=data, trust_code=trust_code)
+    (_print_json if as_json else Screen().comparison)(result)
+
+
+@app.command()
+def export(
+    model: Model,
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="An empty or a new folder.")],
+    to: Annotated[str, typer.Option(help="onnx, or transformers for its text-classification pipeline.")] = "onnx",
+    int8: Annotated[bool, typer.Option("--int8", help="Quantize, and report the change in score and speed.")] = False,
+    rows: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Labelled rows for that report. Default: the study's validation.")
+    ] = None,
+    as_json: AsJson = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Write a model as a folder that runs without msdf."""
+    from msdf.terminal.screen import Screen
+
+    (_print_json if as_json else Screen().export)(msdf.export(model, folder, to, int8, rows, trust_code))
+
+
+@job_command()
+def audit(
+    arguments: Job = None,
+    top: Annotated[int | None, typer.Option(min=1, help="Print only this many rows. Default: all.")] = None,
+) -> None:
+    """Print the training rows as CSV, those whose labels are most likely wrong first."""
+    rows = msdf.audit(*arguments or [])[:top]
+    from msdf.serving.files import write_csv
+
+    write_csv([rows[0], *(row.values() for row in rows)], _csv_output())
 
 
 @cluster.command("check")

@@ -15,14 +15,14 @@ from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 from torch import Tensor
 
-from msdf.config import plugins
+from msdf import plugins
 from msdf.config.schema import ModelConfig, flatten, make_job
 from msdf.errors import first_line
 from msdf.models.classifier import Classifier
 from msdf.models.heads.base import Head, head_class
 from msdf.models.pretrained import EncoderSpec, load_weights, open_encoder
+from msdf.models.saved import Card, save_model
 from msdf.serving.predictor import Predictor
-from msdf.serving.saved import Card, save_model
 
 _CLASSES, _STEPS, _TOLERANCE = 3, 3, 1e-4
 # Every text lies between an opening and a closing token.

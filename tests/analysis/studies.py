@@ -112,6 +112,6 @@ def with_rivals(view, first=2.0, floor=2.0):
         predicted = {
             split: predictions(rows.labels, len(view.task.labels), skill, seed) for split, rows in view.rows.items()
         }
-        StudyFolder(view.out).save_rival(rival, predicted)
+        StudyFolder(view.out).save_predictions(rival, predicted)
     view.baseline.update({split: score(view.rows[split].labels, each) for split, each in predicted.items()})
     return view

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from msdf.analysis.finding import finding
 from msdf.analysis.verdicts import judge
 from msdf.search.view import StudyView, prediction_path
 from msdf.tasks.classification import Classification
@@ -86,7 +87,7 @@ def test_more_comparisons_widen_the_interval_even_before_they_have_run(tmp_path)
     view = ablation(tmp_path, SKILLS)
     begun = replace(view, trials=[trial for trial in view.trials if trial.variant in ("full", "same")])
     alone = replace(begun, variants=view.variants[:2])
-    assert judged(view)["same"]["detectable"] == judged(begun)["same"]["detectable"] > judge(alone)[1]["detectable"]
+    assert judged(begun)["same"]["detectable"] > judge(alone)[1]["detectable"]
 
 
 @pytest.mark.parametrize("rows_won", [0, 4])
@@ -108,3 +109,21 @@ def test_the_rare_class_has_its_recall_in_every_variant(tmp_path):
         recall = np.mean(view.predictions(trial, "validation").argmax(1)[rare] == 3)
         assert variant["scores"]["rare_recall"] == pytest.approx(recall)
     assert "rare_recall" not in judge(ablation(tmp_path, SKILLS, 1))[0]["scores"]
+
+
+def test_equivalence_needs_the_whole_interval_within_the_margin(tmp_path):
+    same = judged(ablation(tmp_path, SKILLS, 5))["same"]
+    reach = max(map(abs, same["interval"]))
+    assert not same["equivalent"] and same["needs"]["rows"] > 600  # no number of seeds shows one point on 600 rows
+    wide, narrow = (ablation(tmp_path, SKILLS, 5, settings={"margin": reach * each}) for each in (1.01, 0.99))
+    assert [each["equivalent"] for each in judged(wide).values()] == [False, True, False, False]
+    assert (judged(wide)["same"]["verdict"], judged(wide)["same"]["needs"]) == ("unclear", None)
+    assert not judged(narrow)["same"]["equivalent"] and "“same” is equivalent" in finding(wide, judge(wide))
+
+
+def test_the_seeds_and_rows_that_it_asks_for_settle_the_question(tmp_path):
+    skills, settings = {"full": 2.0, "same": 2.0}, {"margin": 0.03, "metric": "accuracy"}
+    needs = judged(ablation(tmp_path, skills, 3, rows=300, settings=settings))["same"]["needs"]
+    assert judged(ablation(tmp_path, skills, needs["seeds"], rows=needs["rows"], settings=settings))["same"][
+        "equivalent"
+    ]

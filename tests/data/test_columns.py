@@ -10,7 +10,7 @@ NAMES = ("id", "Heading", "Long Part", "kind")
 @pytest.mark.parametrize("text", [["heading", "long_part"], [1, 2]])
 def test_several_text_columns_are_joined(write, text):
     corpus = load(write(as_csv(WIDE, NAMES)), text=text)
-    assert ("The title 0 The body of item 0", "a") in pairs(corpus)
+    assert ("The title 0\ufdd1The body of item 0", "a") in pairs(corpus)
     assert (corpus.report.text_columns, corpus.report.label_column) == (["Heading", "Long Part"], "kind")
 
 

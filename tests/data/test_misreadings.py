@@ -13,6 +13,7 @@ import msdf
 from msdf.config.schema import DataConfig
 from msdf.data.corpus import load_labelled
 from msdf.data.table import ReadOptions
+from msdf.marks import COLUMN_MARK
 from msdf.tasks.classification import Classification
 from tests.data.samples import ROWS, as_csv, load, noted, numbered, pairs, streamed
 
@@ -202,13 +203,12 @@ def test_whatever_the_csv_module_writes_is_read_back(write, seed):
     assert sorted(pairs(load(write(content)))) == sorted(rows)
 
 
-def test_the_text_before_the_last_column_is_kept_for_a_sample(write):
-    rows = [(f" cafe\u0301 {n}", "" if n % 2 else " de\u0301ja\u0300\r\nvu ", n // 2 % 2) for n in range(3000)]
+def test_text_columns_are_marked_apart_where_both_have_words(write):
+    rows = [(f" cafe\u0301 {n}", "" if n % 2 else " de\u0301ja\u0300\r\nvu ", n // 2 % 2) for n in range(40)]
     path = write(as_csv(rows, ("one", "two", "label")))
-    corpus = load(path, text=["one", "two"])
-    assert len(set(corpus.before_last_column)) == 1000
-    assert {f"{text} déjà\nvu" for text in corpus.before_last_column} < set(corpus.train.texts.to_pylist())
-    assert load(path, text=["one"]).before_last_column == []
+    for setting, mark in {"share": COLUMN_MARK, "start": " "}.items():
+        texts = {text for text, _ in pairs(load(path, text=["one", "two"], long_columns=setting))}
+        assert texts == {f"café {n}" + ("" if n % 2 else f"{mark}déjà\nvu") for n in range(40)}
 
 
 @pytest.mark.parametrize("depth", [700, 5000])

@@ -38,7 +38,7 @@ def test_every_row_is_read_and_predicted(file, settings, rows, classes):
 
 
 def test_two_forms_of_one_test_set_have_the_same_texts():
-    original = streamed(str(DATA / "ag_news/test_original.csv"), text=[1, 2])
+    original = streamed(str(DATA / "ag_news/test_original.csv"), text=[1, 2], long_columns="start")
     merged = streamed(str(DATA / "ag_news/test.csv"))
     assert [text.split() for text in original] == [text.split() for text in merged]
 

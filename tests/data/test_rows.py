@@ -67,7 +67,7 @@ def test_one_text_for_each_row(content, texts, pipe):
 def test_the_given_columns_then_the_trained_ones_then_the_obvious(write):
     path = write("title,body,text\nA,B,C\n")
     assert streamed(path, ["title", "body"], text="body") == ["B"]
-    assert streamed(path, ["Title", "body"]) == ["A B"]
+    assert streamed(path, ["Title", "body"]) == ["A\ufdd1B"]
     assert streamed(path, ["review"]) == streamed(path, ["0"]) == ["C"]
     with pytest.raises(UserError, match="no column 'review'"):
         streamed(path, text="review")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from msdf.data.splitting import TRAIN, assign_parts, linked_units, stratified_sample
+from msdf.data.stratified import TRAIN, assign_parts, linked_units, stratified_sample
 from msdf.errors import UserError
 from tests.data.samples import as_csv, load, noted, numbered, pairs
 

@@ -15,23 +15,15 @@ from msdf.models.pretrained import EncoderSpec, load_weights, open_encoder
 from msdf.models.token_arrays import tokenize
 from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
-from tests.support.encoders import save_encoder
+from tests.support.encoders import save_decoder
 from tests.support.plans import plan_of
 
 TEXTS = ["rain", "the old saw and some snow", "one apple"]
 
 
-def decoder(folder, family):
-    save_encoder(folder, family, num_key_value_heads=2, head_dim=8)
-    wrapper = transformers.PreTrainedTokenizerFast.from_pretrained(folder, eos_token="[SEP]")
-    wrapper.backend_tokenizer.post_processor = None
-    wrapper.save_pretrained(folder)
-    return str(folder)
-
-
-@pytest.mark.parametrize("family", ["llama", "qwen3"])
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
 def test_a_head_reads_the_plain_models_last_vector_first(tmp_path, family):
-    opened = open_encoder(choice := ModelConfig(encoder=decoder(tmp_path, family)))
+    opened = open_encoder(choice := ModelConfig(encoder=save_decoder(tmp_path, family)))
     ours = Encoder(EncoderSpec(opened.spec.config, 0, load_weights(opened)[0]), choice, packed=True).eval()
     ids, lengths = tokenize(opened.tokenizer, TEXTS, 50).take(np.arange(3), 50)
     plain = transformers.AutoModel.from_pretrained(tmp_path).eval()
@@ -58,7 +50,11 @@ def test_adapters_merge_as_peft_merges_them_and_nothing_else_of_the_encoder_lear
 
 
 def test_a_search_of_a_decoders_adapters_saves_a_plain_model(sample_file, in_process, tmp_path):
-    job = [f"data.train={sample_file}", f"model.encoder={decoder(tmp_path / 'small', 'llama')}", "train.lora_rank=4"]
+    job = [
+        f"data.train={sample_file}",
+        f"model.encoder={save_decoder(tmp_path / 'small', 'llama')}",
+        "train.lora_rank=4",
+    ]
     summary = msdf.tune(
         *job, "train.epochs=6", "train.lr=2.5e-3", "search.trials=2", "search.prune=false", out=tmp_path / "out"
     )

@@ -7,11 +7,11 @@ import transformers
 from tokenizers import processors
 
 from msdf.config.schema import ModelConfig
+from msdf.marks import PAIR_MARK
 from msdf.models.encoder import Encoder
 from msdf.models.packing import Layout
 from msdf.models.pretrained import EncoderSpec, load_weights, open_encoder
 from msdf.models.token_arrays import has_segments, tokenize_pairs
-from msdf.pairs import PAIR_MARK
 from tests.support.samples import WORDS
 
 

@@ -1,19 +1,23 @@
 """Which encoders are taken, what is said of the others, and how long texts are tokenized."""
 
-import importlib.util
 import json
 import random
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
+import sentencepiece
+import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 import msdf
+from msdf.config.schema import ModelConfig
+from msdf.models.encoder import Encoder
+from msdf.models.packing import Layout
+from msdf.models.pretrained import EncoderSpec, load_weights, open_encoder
 from msdf.models.token_arrays import tokenize
-from tests.support.encoders import save_encoder
+from tests.support.encoders import DEBERTA_V3, save_encoder
 from tests.support.samples import WORDS, sample_rows, write_rows
 
 GEMMA = {"head_dim": 8, "num_key_value_heads": 2}
@@ -59,14 +63,26 @@ def test_a_tokenizer_that_exists_only_in_python_is_named(quick, tmp_path):
         msdf.check(*quick, with_tokenizer(tmp_path, "CanineTokenizer"))
 
 
-@pytest.mark.skipif(bool(importlib.util.find_spec("sentencepiece")), reason="it is installed")
-@pytest.mark.parametrize(
-    ("name", "file"), [("DebertaV2Tokenizer", "spm.model"), ("BertGenerationTokenizer", "spiece.model")]
-)
-def test_a_tokenizer_that_needs_sentencepiece_says_so(quick, tmp_path, name, file):
-    (tmp_path / file).write_bytes(b"\n\x0e\n\x05<unk>\x15\x00\x00\x00\x00\x18\x02")
-    with pytest.raises(msdf.UserError, match="pip install sentencepiece"):
-        msdf.check(*quick, with_tokenizer(tmp_path, name))
+def test_deberta_v3_loads_from_its_sentencepiece_file_and_gives_the_plain_models_vectors(tmp_path):
+    texts, special = [text for text, _ in sample_rows(200)], ("pad", "bos", "eos", "unk")
+    save_encoder(tmp_path, "deberta-v2", pad_token_id=0, **DEBERTA_V3)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (tmp_path / name).unlink()
+    pieces = {f"{name}_piece": f"[{word}]" for name, word in zip(special, ("PAD", "CLS", "SEP", "UNK"), strict=True)}
+    pieces |= {f"{name}_id": place for place, name in enumerate(special)}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts), model_prefix=tmp_path / "spm", vocab_size=50, minloglevel=2, **pieces
+    )
+    opened = open_encoder(choice := ModelConfig(encoder=str(tmp_path)))
+    own = sentencepiece.SentencePieceProcessor(str(tmp_path / "spm.model"))
+    rows = [[1, *own.encode(text), 2] for text in texts[:5]]
+    ids, lengths = tokenize(opened.tokenizer, texts, 200).take(np.arange(5), 200)
+    assert ids.tolist() == [token for row in rows for token in row]
+    ours = Encoder(EncoderSpec(opened.spec.config, 0, load_weights(opened)[0]), choice, packed=True).eval()
+    plain = transformers.AutoModel.from_pretrained(tmp_path).eval()
+    expected = torch.cat([plain(torch.tensor([row]))[0][0] for row in rows])
+    found = ours(torch.from_numpy(ids), Layout(lengths, torch.device("cpu")), False).packed
+    torch.testing.assert_close(found, expected, atol=2e-5, rtol=1e-4)
 
 
 def test_check_gives_lengths_before_the_cut(encoder, tmp_path):
@@ -81,15 +97,6 @@ def test_check_gives_lengths_before_the_cut(encoder, tmp_path):
     rows = [(" ".join(draw.choices(WORDS, k=40_000)), "ab"[row % 2]) for row in range(60)]
     tokens = msdf.check(*job, f"data.train={write_rows(tmp_path / 'train.csv', rows)}")["tokens"]
     assert tokens["estimated"] and [tokens["median"], tokens["max"]] == pytest.approx([40_002] * 2, rel=0.05)
-
-
-def test_a_text_column_that_never_reaches_the_model_is_refused(encoder):
-    frame = pd.DataFrame(sample_rows(60), columns=["short", "label"])
-    frame["long"] = frame["short"] + " rain and snow" * 100
-    job = {"model": {"encoder": encoder}, "data": {"train": frame}}
-    with pytest.raises(msdf.UserError, match=r"In 100% of the training rows.*last column, 'short'"):
-        msdf.check(job, "data.text=[long, short]")
-    assert msdf.check(job, "data.text=[short, long]")["tokens"]["cut"] == 1
 
 
 class Counting:

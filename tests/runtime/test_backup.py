@@ -101,12 +101,12 @@ def test_storage_that_fails_midway_is_told_and_does_not_stop_the_study(job, tmp_
         until(lambda: (shared / "out/study.db").exists())
         (tmp_path / "file").touch()
         (tmp_path / "link").symlink_to(tmp_path / "file")
-        (tmp_path / "link").rename(shared / "out/weights")
+        (tmp_path / "link").rename(shared / "out/predictions")
 
     with at(0, "started", unplug):
         assert msdf.tune(*job, f"recovery.storage={shared}", out=tmp_path / "out")["status"] == "finished"
     assert "The backup is behind" in capsys.readouterr().out
-    assert not finished_trials(shared / "out")  # a stored record never names weights that are not stored
+    assert not finished_trials(shared / "out")  # a stored record never names files that are not stored
 
 
 @pytest.mark.parametrize(

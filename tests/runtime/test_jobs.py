@@ -82,6 +82,7 @@ def test_a_job_outlives_a_stop_and_a_removed_node(cluster, submit, quick, tmp_pa
     assert not cluster.head.raylets() & {raylet for fault in trials for *_, raylet in faults.calls(fault)}
 
 
+@pytest.mark.slow
 def test_a_job_whose_every_trial_fails_stops_early_and_fails(cluster, submit, quick, tmp_path):
     search = Faults(tmp_path).search(*(f"raise-{n}" for n in range(12)))
     with submit("hopeless", *quick, *search, "out=hopeless") as job:
@@ -111,6 +112,7 @@ def test_two_trials_share_a_gpu(cluster, quick, tmp_path):
     assert_whole(tmp_path / "out", 2)
 
 
+@pytest.mark.slow
 def test_a_trial_that_its_neighbour_leaves_no_memory_runs_once_the_gpu_is_its_own(cluster, quick, tmp_path):
     faults, out = Faults(tmp_path), tmp_path / "out"
     job = [*quick, *faults.search("wait", "crowded"), "resources.gpus_per_worker=0.5", "recovery.retries=0"]

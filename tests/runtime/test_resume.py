@@ -48,7 +48,8 @@ def test_a_finished_study_trains_nothing_and_more_trials_extend_it(job, out):
     msdf.tune(*job, "search.trials=5", out=out)
     assert_whole(out, 5)
     assert finished_trials(out).items() > before.items()
-    assert len(list(out.glob("weights/*"))) == 4  # the leaders, for search.average
+    assert not any(out.glob("weights/*"))
+    assert any(path.samefile(out / "model/model.safetensors") for path in out.glob("mlartifacts/**/*.safetensors"))
 
 
 def test_an_interrupted_study_ends_as_an_unbroken_one(job, finished, tmp_path):

@@ -45,6 +45,7 @@ def test_asha_stops_trials_and_callbacks_see_what_the_record_holds(quick, tmp_pa
     assert len(list(out.glob("tune/*/trial_*/progress.csv"))) == 7
 
 
+@pytest.mark.slow
 def test_hyperband_pauses_trials_and_they_go_on_to_the_same_numbers(quick, tmp_path):
     spy, out, faults = Spy(), tmp_path / "out", Faults(tmp_path)
     space = "search.space={model.fault: [none, none-a, none-b, none-c, none-d, none-e]}"

@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import msdf
+from msdf.runtime import runner
 from msdf.training.finishing import Finisher
 from msdf.training.learner import Learner
 from tests.support.in_process import at, interrupt
@@ -50,21 +51,39 @@ def search(quick, unseen, in_process, tmp_path):
     )
 
 
-def test_the_saved_model_is_the_mean_and_the_test_score_is_its_own_as_the_search_grows(search, unseen, tmp_path):
-    uris = set()
-    for trials in (2, 3):
-        summary = search(trials)
-        best = summary["best"]
-        assert sorted(best["average"]["trials"]) == list(range(trials))
-        assert summary["finding"].startswith(f"The average of the best {trials} of {trials} trials")
-        each = [load_file(tmp_path / "weights" / f"{number}.safetensors")[WEIGHT] for number in range(trials)]
-        np.testing.assert_allclose(load_file(tmp_path / "model/model.safetensors")[WEIGHT], np.mean(each, 0), atol=1e-6)
-        assert msdf.evaluate(tmp_path, unseen)["scores"] == pytest.approx(best["test"])
-        assert "The average of trials" in (tmp_path / "report.html").read_text()
-        assert len(runs_of(tmp_path)[0].data.tags["msdf.averaged_trials"].split("-")) == trials
-        uris.add(summary["mlflow"]["model_uri"])
-    assert len(uris) == 2
+@pytest.fixture
+def own_weights(monkeypatch):
+    """By trial, one tensor as it was before the study's end dropped it."""
+    found, save_winner = {}, runner.save_winner
+
+    def spying(plan, folder, *rest):
+        found.update({int(path.stem): load_file(path)[WEIGHT] for path in folder.out.glob("weights/*")})
+        return save_winner(plan, folder, *rest)
+
+    monkeypatch.setattr(runner, "save_winner", spying)
+    return found
+
+
+def test_the_saved_model_is_the_mean_and_the_test_score_is_its_own_as_the_search_grows(
+    search, unseen, tmp_path, own_weights
+):
+    first = search(1)
+    summary = search(3)  # trial 0's weights now come from the saved model
+    best, saved = summary["best"], load_file(tmp_path / "model/model.safetensors")
+    assert sorted(best["average"]["trials"]) == [0, 1, 2]
+    assert summary["finding"].startswith("The average of the best 3 of 3 trials")
+    np.testing.assert_allclose(saved[WEIGHT], np.mean(list(own_weights.values()), 0), atol=1e-6)
+    assert msdf.evaluate(tmp_path, unseen)["scores"] == pytest.approx(best["test"])
+    assert "The average of trials" in (tmp_path / "report.html").read_text()
+    assert len(runs_of(tmp_path)[0].data.tags["msdf.averaged_trials"].split("-")) == 3
     assert search(3) == assert_whole(tmp_path, 3) == summary
+    logged = [load_file(path)[WEIGHT] for path in tmp_path.glob("mlartifacts/**/model.safetensors")]
+    assert first["mlflow"]["model_uri"] != summary["mlflow"]["model_uri"]
+    assert {each.tobytes() for each in logged} == {own_weights[0].tobytes(), saved[WEIGHT].tobytes()}
+
+    shutil.rmtree(tmp_path / "model")
+    assert search(3)["best"]["average"] is None
+    assert np.array_equal(load_file(tmp_path / "model/model.safetensors")[WEIGHT], own_weights[best["trial"]])
 
 
 def test_trials_whose_tensors_differ_in_shape_are_not_averaged(quick, in_process, tmp_path, capsys):
@@ -91,11 +110,13 @@ def test_a_search_is_extended_after_its_encoder_has_moved(quick, encoder, in_pro
 
 
 @pytest.mark.parametrize("scores", [lambda: {"macro_f1": 0.0}, lambda: None, lambda: bytearray(1 << 60)])
-def test_a_mean_or_a_refit_that_fails_or_is_clearly_worse_is_not_kept(search, tmp_path, monkeypatch, scores):
+def test_a_mean_or_a_refit_that_fails_or_is_clearly_worse_is_not_kept(
+    search, tmp_path, monkeypatch, scores, own_weights
+):
     monkeypatch.setattr(Finisher, "calibrated", lambda _, weights: (weights, scores()))
     best = search(2, "true")["best"]
-    saved, own = (load_file(tmp_path / f"{name}.safetensors") for name in ("model/model", f"weights/{best['trial']}"))
-    assert (best["average"], best["refit"]) == (None, False) and np.array_equal(saved[WEIGHT], own[WEIGHT])
+    saved, own = load_file(tmp_path / "model/model.safetensors")[WEIGHT], own_weights[best["trial"]]
+    assert (best["average"], best["refit"]) == (None, False) and np.array_equal(saved, own)
 
 
 def test_a_refit_sees_each_training_and_validation_row_in_each_epoch_and_is_done_once(

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import msdf
-from msdf.serving.predictor import WINDOW
+from msdf.serving.model import WINDOW
 from tests.serving.studies import command, study
 from tests.support.samples import sample_rows, write_rows
 

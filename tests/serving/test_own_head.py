@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import msdf
-from msdf.config import plugins
+from msdf import plugins
 from msdf.models.heads.options import BUILT_IN
 from tests.serving.studies import command
 

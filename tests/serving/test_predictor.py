@@ -10,8 +10,8 @@ from safetensors.numpy import load_file
 from sklearn import metrics
 
 import msdf
-from msdf.serving.predictor import WINDOW
-from msdf.serving.saved import save_model
+from msdf.models.saved import save_model
+from msdf.serving.model import WINDOW
 
 
 def test_the_moved_model_gives_the_test_score(trained, model):
@@ -39,9 +39,8 @@ def test_texts_in_any_container(model):
 @pytest.mark.parametrize(
     ("texts", "cause"),
     [
-        ("one text", "a list or a column"),
-        ({"text": ["fog"]}, "a list or a column"),
-        (pd.DataFrame({"text": ["fog"]}), "a list or a column"),
+        ("one text", "a list, a column"),
+        ({"text": ["fog"]}, "a list, a column"),
         ([["fog"]], "not list"),
         (["cut \ud83d"], "half of a character"),
     ],

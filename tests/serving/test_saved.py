@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import msdf
-from msdf.serving.saved import save_model
+from msdf.models.saved import save_model
 
 
 @pytest.fixture
@@ -21,7 +21,12 @@ def change_card(folder, change):
 
 
 def test_the_folder_is_json_and_safetensors_with_the_full_job(trained):
-    assert {path.name for path in trained.folder.iterdir()} == {"msdf.json", "model.safetensors", "tokenizer.json"}
+    assert {path.name for path in trained.folder.iterdir()} == {
+        "msdf.json",
+        "model.safetensors",
+        "tokenizer.json",
+        "seen.npy",
+    }
     card = json.loads((trained.folder / "msdf.json").read_text())
     assert (card["format"], card["labels"]) == (1, ["fruit", "tool", "weather"])
     assert card["job"]["train"]["lr"] == 2e-3

@@ -47,10 +47,19 @@ class ToyRegression(Task):
     def answers(self, predictions):
         return {"value": predictions[:, 0].tolist()}
 
-    def score(self, targets, predictions):
+    def decisions(self, predictions):
+        return predictions[:, 0]
+
+    def ideal(self, targets):
+        return targets[:, None]
+
+    def row_losses(self, targets, predictions):
+        return abs(predictions[:, 0] - targets)
+
+    def built_in_scores(self, targets, predictions):
         return {metric: self.measure(targets, predictions, metric).value for metric in self.metrics}
 
-    def measure(self, targets, predictions, metric):
+    def measure_built_in(self, targets, predictions, metric):
         errors = np.abs(predictions[:, 0] - targets).astype(float) ** (2 if metric == "mse" else 1)
         value, rows = float(errors.mean()), len(errors) + 1
         return Measurement(value, errors - value, BlindSpots(value, value, value / rows, (errors.max() - value) / rows))

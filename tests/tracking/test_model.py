@@ -62,7 +62,7 @@ def test_one_model_and_one_version_however_often_it_is_tried(logged):
 def test_it_has_a_signature_and_neither_a_pickle_nor_the_projects_lock(logged):
     signature = mlflow.models.Model.load(logged.files).signature
     columns = [(column.name, column.type.name) for column in (*signature.inputs, *signature.outputs)]
-    assert columns == [("text", "string"), ("label", "string"), ("confidence", "double")]
+    assert columns == [(0, "string"), ("text", "string"), ("label", "string"), ("confidence", "double")]
     assert not {path.suffix for path in logged.files.rglob("*")} & {".pkl", ".pt", ".bin", ".pyc", ".lock"}
 
 
@@ -82,8 +82,12 @@ def test_predict_takes_each_kind_of_uri(logged, sample_file, monkeypatch):
 def test_mlflows_own_loader_takes_texts_in_each_usual_form(logged, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))  # it adds the model's copy of the code
     served, expected = mlflow.pyfunc.load_model(str(logged.files)), msdf.load(logged.out).predict(TEXTS)
-    for texts in (pd.DataFrame({"text": TEXTS}), {"text": TEXTS}, [{"text": text} for text in TEXTS]):
+    for texts in (pd.DataFrame({"text": TEXTS}), {"text": TEXTS}, [{"text": text} for text in TEXTS], TEXTS):
         assert served.predict(texts)["label"].tolist() == expected
+    assert served.predict(pd.DataFrame({"id": list("abcd"), "text": TEXTS}))["label"].tolist() == expected
+    table = served.predict(TEXTS, params={"probabilities": True})
+    assert list(table) == ["label", "confidence", "p_fruit", "p_tool", "p_weather"]
+    assert table.iloc[:, 2:].to_numpy() == pytest.approx(msdf.load(logged.out).predict_proba(TEXTS))
 
 
 def installed_by(lines):

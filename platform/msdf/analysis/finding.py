@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from msdf.analysis.verdicts import Judged, study_metric
+from msdf.analysis.verdicts import Judged, equivalence_margin, study_metric
 from msdf.analysis.wording import count, gap, level, listed, number, one_line, scored, span
 from msdf.search.view import StudyView, Trial
 from msdf.tasks.task import Scores, find_metric
@@ -44,7 +44,7 @@ def ranked(trials: list[Trial], metric: str) -> list[Trial]:
 
 
 def outcome_of(view: StudyView) -> Outcome | None:
-    metric = view.job.search.metric
+    metric = view.job.metric
     trial = view.winner or next(iter(ranked(search_trials(view), metric)), None)
     if trial is None or trial.validation is None:
         return None
@@ -117,18 +117,22 @@ def _of_ablation(view: StudyView, variants: list[Judged]) -> str | None:
         rival = _name(best) if len(finished) == 1 else f"the best of the others, {_name(best)},"
         scores = f"{_name(reference)} scores {standing} and {rival} {level(metric, best['mean'])}"
         return f"one seed gives no verdict: {scores}"
-    return _of_verdicts(f"{_name(reference)} ({standing})", tested, len(others) - len(tested), metric)
+    return _of_verdicts(
+        f"{_name(reference)} ({standing})", tested, len(others) - len(tested), metric, equivalence_margin(view)
+    )
 
 
-def _of_verdicts(reference: str, tested: list[Judged], untested: int, metric: str) -> str:
+def _of_verdicts(reference: str, tested: list[Judged], untested: int, metric: str, margin: float) -> str:
     claims = [claim for verdict in ("better", "worse") if (claim := _claim(tested, verdict, metric))]
-    unclear = [variant for variant in tested if variant["verdict"] == "unclear"]
+    unclear = [variant for variant in tested if variant["verdict"] == "unclear" and not variant["equivalent"]]
+    if alike := [_name(variant) for variant in tested if variant["verdict"] == "unclear" and variant["equivalent"]]:
+        names = f"{len(alike)} variants" if len(alike) > MOST_NAMED else listed(alike)
+        claims.append(f"{names} {'are' if alike[1:] else 'is'} equivalent, to within {gap(metric, margin)}")
     if claims:
         clauses = [f"against {reference}, {', while '.join(claims)}"]
         if unclear:
-            clauses.append(
-                f"{_name(unclear[0]) + ' is' if len(unclear) == 1 else f'{len(unclear)} others are'} unclear"
-            )
+            subject = f"{len(unclear)} others are" if unclear[1:] else f"{_name(unclear[0])} is"
+            clauses.append(f"{subject} unclear")
     else:
         widest = gap(metric, max(variant["detectable"] for variant in unclear))
         clauses = [f"no variant differs clearly from {reference}", f"a gap of up to {widest} could have gone unseen"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from matplotlib.ticker import MaxNLocator
 
 from msdf.analysis.verdicts import Judged
-from msdf.analysis.wording import MINUS, in_percent, metric_name, number, one_line, scale
+from msdf.analysis.wording import MINUS, in_percent, metric_name, number, one_line, scale, verdict_words
 from msdf.tasks.task import find_metric
 
 _MARGIN = 0.08  # of the range on each side, which leaves room for the ticks' labels
@@ -42,7 +42,9 @@ def forest_plot(variants: list[Judged], metric: str) -> Forest | None:
         name, verdict, delta = one_line(variant["name"]), variant["verdict"], variant["delta"]
         if delta is None:
             return Row(name, verdict, "no result", None, [])
-        outcome = verdict if verdict == "reference" else f"{number(metric, delta, signed=True)} {verdict}"
+        outcome = (
+            verdict if verdict == "reference" else f"{number(metric, delta, signed=True)} {verdict_words(variant)}"
+        )
         return Row(name, verdict, outcome, place(delta), [place(end) for end in variant["interval"] or ()])
 
     values = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low * scale(metric), high * scale(metric))

@@ -29,7 +29,7 @@ class Gain:
 def gains_of(view: StudyView) -> list[Gain]:
     if view.kind == "ablate" or (outcome := outcome_of(view)) is None:
         return []
-    metric, split = view.job.search.metric, outcome.split
+    metric, split = view.job.metric, outcome.split
     gains = [_over_first(view, outcome)] if len(search_trials(view)) > 1 else []
     for name, scores in view.baselines(split).items():
         theirs = view.rival_predictions("frozen" if name == FROZEN else "floor", split)
@@ -38,7 +38,7 @@ def gains_of(view: StudyView) -> list[Gain]:
 
 
 def _over_first(view: StudyView, outcome: Outcome) -> Gain:
-    first, metric, split = view.trials[0], view.job.search.metric, outcome.split
+    first, metric, split = view.trials[0], view.job.metric, outcome.split
     if (score := value_of(first, metric)) is None:
         fate = {"running": "is still running", "pruned": "was pruned"}.get(first.state, "failed")
         return Gain(FIRST, split, None, None, None, "unclear", f"The first trial {fate}, so it has no score to beat.")
@@ -63,7 +63,7 @@ def _over_first(view: StudyView, outcome: Outcome) -> Gain:
 
 
 def _gain(view: StudyView, outcome: Outcome, name: str, split: str, score: float, theirs: np.ndarray | None) -> Gain:
-    metric, ours = view.job.search.metric, view.predictions(outcome.trial, split)
+    metric, ours = view.job.metric, view.predictions(outcome.trial, split)
     # On validation it is the winner's own score, as an average's predictions there are not kept.
     value = outcome.scores["test"][metric] if split == "test" else value_of(outcome.trial, metric) or 0.0
     delta, comparison = value - score, Comparison(paired=0)
@@ -72,7 +72,7 @@ def _gain(view: StudyView, outcome: Outcome, name: str, split: str, score: float
         tries = len(view.trials) if split == "validation" else 1
         rivals = len(view.baselines(split)) + (len(search_trials(view)) > 1)
         sides = (view.task.measure(view.rows[split].labels, each, metric) for each in (theirs, ours))
-        comparison = compare_models(next(sides), next(sides), metric, tries * rivals)
+        comparison = compare_models(next(sides), next(sides), metric, tries * rivals, view.overlap(split))
     widest, margin = float(np.ptp(find_metric(metric).bounds)), comparison.margin
     interval = None if margin is None else [max(delta - margin, -widest), min(delta + margin, widest)]
     side = "ahead of" if find_metric(metric).merit(delta) > 0 else "behind"

@@ -303,6 +303,20 @@ def _curve_plot(bundles: list[Bundle], title: str, read: Callable[[Trial], Point
     return Plot(title, _to_svg(axes), legend, note)
 
 
+def budget_plots(variants: list[Judged], metric: str) -> list[Plot]:
+    """Each variant's expected best score against the number of trials."""
+    curves = {one_line(each["name"]): each["search"]["expected_best"] for each in variants if each["search"]}
+    if not any(curves.values()):
+        return []
+    axes, legend = _new_axes(HALF), dict(zip(curves, cycle(PALETTE), strict=False))
+    for name, curve in curves.items():
+        axes.plot(range(1, len(curve) + 1), np.array(curve) * scale(metric), "o-", color=legend[name], markersize=3)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.set_xlabel("trials")
+    note = "The mean best of that many of its trials, drawn at random. A pruned one counts as the worst complete one."
+    return [Plot(f"{metric_heading(metric)}: the expected best", _to_svg(axes), legend, note)]
+
+
 def sweep_plot(view: StudyView, variants: list[Judged], metric: str) -> Plot | None:
     """A score along a swept key, with a line for each value of a second key."""
     # A plan may hold named variants beside its sweep, and they have no place on this axis.

@@ -44,7 +44,7 @@ def write_report(view: StudyView, variants: list[Judged] | None = None) -> list[
 def _frame(view: StudyView, variants: list[Judged]) -> dict[str, Any]:
     """What every kind of page shows."""
     failures: dict[str, list[int]] = {}
-    for trial in view.trials:
+    for trial in view.every_trial:
         if trial.state == "failed":
             failures.setdefault(trial.error or "No reason was recorded.", []).append(trial.number)
     train_rows = view.data.get("splits", {}).get("train", 0)
@@ -53,8 +53,8 @@ def _frame(view: StudyView, variants: list[Judged]) -> dict[str, Any]:
         "name": wording.one_line(view.out.absolute().name),
         "metric": study_metric(view),
         "finding": finding(view, variants),
-        "states": Counter(trial.state for trial in search_trials(view)),
-        "seconds": sum(trial.seconds for trial in view.trials),
+        "states": Counter(trial.state for trial in search_trials(view) + view.tuning),
+        "seconds": sum(trial.seconds for trial in view.every_trial),
         "failures": sorted(failures.items(), key=lambda failure: -len(failure[1])),
         "train_rows": train_rows,
         "baseline_rows": baseline_rows(train_rows, view.task.outputs),
@@ -81,13 +81,13 @@ def _search_page(view: StudyView) -> dict[str, Any]:
         "outcome": outcome,
         "gains": gains_of(view),
         "scores": tables.search_score_table(view, outcome),
-        "curves": plots.curve_plots(_bundles(view, outcome), view.job.search.metric),
+        "curves": plots.curve_plots(_bundles(view, outcome), view.job.metric),
     }
     return page | _search(view, outcome) | _mistakes(view, outcome.trial) if outcome else page
 
 
 def _search(view: StudyView, outcome: Outcome) -> dict[str, Any]:
-    metric, trials = view.job.search.metric, search_trials(view)
+    metric, trials = view.job.metric, search_trials(view)
     scored, reruns = ranked(trials, metric), tables.rerun_table(view, outcome)
     if len(trials) < 2 or not scored:
         return {"reruns": reruns}
@@ -117,7 +117,7 @@ def _search(view: StudyView, outcome: Outcome) -> dict[str, Any]:
 def _bundles(view: StudyView, outcome: Outcome | None) -> list[Bundle]:
     others = [trial for trial in search_trials(view) if outcome is None or trial is not outcome.trial]
     unfinished = [trial for trial in others if trial.state != "complete" and trial.curve]
-    complete = ranked(others, view.job.search.metric)
+    complete = ranked(others, view.job.metric)
     bundles = [
         Bundle("pruned or unfinished", FAINT, unfinished[-MOST_CURVES:], 0.8),
         Bundle(
@@ -152,6 +152,9 @@ def _ablation_page(view: StudyView, variants: list[Judged]) -> dict[str, Any]:
     return {
         "forest": forest_plot(variants, metrics[0]),
         "verdicts": tables.verdict_table(view, variants),
+        "needs": tables.needs_table(view, variants),
+        "searches": tables.search_table(variants, view.job.metric),
+        "budgets": plots.budget_plots(variants, view.job.metric),
         "rare_classes": sorted(rare_classes(view)) if "rare_recall" in metrics else [],
         "sweeps": [plot for plot in sweeps if plot],
         "scores": tables.ablation_score_table(view, variants) if any(v["scores"] for v in variants) else None,

@@ -11,7 +11,7 @@ import numpy as np
 
 from msdf.analysis.costs import cost, costs_differ
 from msdf.analysis.finding import Outcome, ranked, search_trials, value_of
-from msdf.analysis.verdicts import Judged, study_metric
+from msdf.analysis.verdicts import Judged, equivalence_margin, study_metric
 from msdf.analysis.wording import (
     MINUS,
     MISSING,
@@ -21,6 +21,7 @@ from msdf.analysis.wording import (
     columns,
     count,
     duration,
+    gap,
     in_percent,
     magnitude,
     mean_and_spread,
@@ -30,6 +31,7 @@ from msdf.analysis.wording import (
     one_line,
     setting,
     span,
+    verdict_words,
 )
 from msdf.search.view import Rows, StudyView, Trial
 from msdf.tasks.task import Task
@@ -71,9 +73,9 @@ class Table:
 
 def markdown(table: Table) -> str:
     rule = [":--" if column in table.text_columns else "--:" for column in range(len(table.header))]
-    header, *rows = ([_markdown_text(cell) for cell in row] for row in (table.header, *table.rows))
+    header, *rows = ([markdown_text(cell) for cell in row] for row in (table.header, *table.rows))
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-    return "\n".join([*lines, "", _markdown_text(table.caption), ""])
+    return "\n".join([*lines, "", markdown_text(table.caption), ""])
 
 
 def latex(table: Table) -> str:
@@ -92,7 +94,7 @@ def latex(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", text).translate(_HTML_ESCAPES)
 
 
@@ -103,7 +105,7 @@ def _latex_text(text: str) -> str:
 
 def search_score_table(view: StudyView, outcome: Outcome | None) -> Table:
     """The model beside the baselines. Their test scores are shown only once the model has one."""
-    metrics, rows = list(dict.fromkeys([view.job.search.metric, *view.task.headline_metrics])), []
+    metrics, rows = list(dict.fromkeys([view.job.metric, *view.task.headline_metrics])), []
     for split in reversed(outcome.scores) if outcome else ["validation"]:
         title = f"Trial {outcome.trial.number}" if outcome and view.kind == "tune" else "The model"
         if view.average:
@@ -122,7 +124,7 @@ def search_score_table(view: StudyView, outcome: Outcome | None) -> Table:
 
 
 def leader_table(view: StudyView, outcome: Outcome, keys: list[str]) -> Table:
-    metric = view.job.search.metric
+    metric = view.job.metric
     leaders = ranked(search_trials(view), metric)[:MOST_LISTED]
     timed = costs_differ(leaders)
     rows = [
@@ -142,7 +144,7 @@ def leader_table(view: StudyView, outcome: Outcome, keys: list[str]) -> Table:
 
 
 def rerun_table(view: StudyView, outcome: Outcome) -> Table:
-    metric = view.job.search.metric
+    metric = view.job.metric
     reruns: dict[int, list[Trial]] = {}
     for trial in view.trials:
         if trial.confirms is not None:
@@ -236,7 +238,7 @@ def verdict_table(view: StudyView, variants: list[Judged]) -> Table:
             number(metric, None if variant["verdict"] == "reference" else variant["delta"], signed=True),
             span(metric, variant["interval"], signed=True),
             number(metric, variant["detectable"]),
-            variant["verdict"],
+            verdict_words(variant),
         ]
         for variant in variants
     ]
@@ -248,7 +250,8 @@ def verdict_table(view: StudyView, variants: list[Judged]) -> Table:
         f"Mean ± standard deviation over seeds, on {count(evaluated, f'{split} row')}. Differences in "
         f"{metric_name(metric)} from the reference are paired by seed{' and in points' if in_percent(metric) else ''}. "
         f"Intervals cover seed noise and the sampling of rows, corrected for {count(len(variants) - 1, 'comparison')}. "
-        "Detectable is the smallest difference that would have earned a verdict."
+        "Detectable is the smallest difference that would have earned a verdict. "
+        f"Equivalent means that the whole interval lies within {gap(metric, equivalence_margin(view))}."
     )
     return Table(header, rows, text_columns=(0, len(header) - 1), caption=caption)
 
@@ -269,6 +272,39 @@ def ablation_score_table(view: StudyView, variants: list[Judged]) -> Table:
     return Table(header[:-1], [row[:-1] for row in rows], caption="No variant is clearly slower to serve than another.")
 
 
+def needs_table(view: StudyView, variants: list[Judged]) -> Table | None:
+    """For the variants that have no verdict, and are not shown to be equivalent either."""
+    rows, split = [], view.job.ablation.split
+    for variant in variants:
+        if needs := variant["needs"]:
+            has = {"seeds": variant["paired"], "rows": len(view.rows[split].labels)}
+            more = " and ".join(name for name in has if needs[name] > has[name]) or "seeds"
+            rows.append([one_line(variant["name"]), f"more {more}", f"{needs['seeds']:,}", f"{needs['rows']:,}"])
+    caption = (
+        "Rough totals, if each difference stays as measured. Choose them now, and do not add until a verdict appears."
+    )
+    return (
+        Table(["Variant", "It needs", "Seeds", f"{split.title()} rows"], rows, (0, 1), caption=caption)
+        if rows
+        else None
+    )
+
+
+def search_table(variants: list[Judged], metric: str) -> Table | None:
+    rows = [
+        [
+            one_line(variant["name"]),
+            f"{search['trials']} ({search['pruned']} pruned)",
+            duration(search["seconds"]),
+            number(metric, next(reversed(search["expected_best"]), None)),
+            assignments(search["params"]),
+        ]
+        for variant in variants
+        if (search := variant["search"])
+    ]
+    return Table(["Variant", "Trials", "Time", metric_heading(metric), "Best settings"], rows, (0, 4)) if rows else None
+
+
 def origin_table(variants: list[Judged]) -> Table:
     rows = [
         [one_line(variant["name"]), assignments(variant["changes"]) or "nothing", one_line(variant["origin"])]
@@ -280,7 +316,7 @@ def origin_table(variants: list[Judged]) -> Table:
 def verdict_csv(view: StudyView, variants: list[Judged]) -> str:
     metrics = list(dict.fromkeys(metric for variant in variants for metric in variant["scores"]))
     fields = ["name", "split", "metric", "seeds", "failed", "mean", "std", "delta", "low", "high", "detectable"]
-    fields += ["verdict", *metrics, "changes", "origin"]
+    fields += ["verdict", *metrics, "changes", "origin", "equivalent"]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(fields)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msdf.config.base import Settings
+from msdf.tasks.own_metric import OWN_PREFIX
 from msdf.tasks.task import find_metric
 
 MISSING = "–"
@@ -20,7 +21,7 @@ _HARMLESS = re.compile(r"[+-]|[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def metric_name(metric: str) -> str:
-    return _METRIC_NAMES.get(metric, metric.replace("_", " ").replace("f1", "F1"))
+    return _METRIC_NAMES.get(metric, metric.removeprefix(OWN_PREFIX).replace("_", " ").replace("f1", "F1"))
 
 
 def metric_heading(metric: str) -> str:
@@ -123,6 +124,17 @@ def columns(text: str) -> int:
 def as_text(cell: str) -> str:
     """A CSV cell, behind an apostrophe if a spreadsheet would run it as a formula. Numbers stay as they are."""
     return f"'{cell}" if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
+
+
+def verdict_words(variant: dict[str, Any]) -> str:
+    verdict = variant["verdict"]
+    return (
+        verdict
+        if not variant.get("equivalent")
+        else "equivalent"
+        if verdict == "unclear"
+        else f"{verdict}, yet equivalent"
+    )
 
 
 def baseline_label(name: str) -> str:

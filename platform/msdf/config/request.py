@@ -20,13 +20,12 @@ from msdf.models.heads.options import BUILT_IN
 # Version 0.1.0 lacked these keys. A study's digests leave them out while they are off, so its trials keep theirs.
 _PLAIN_ENDING = {"train.epoch_margin": 0, "search.average": 0, "search.refit": False, "search.extend": False}
 _PLAIN_MODEL = {"model.linear_probe": False, "model.temperature_scaling": False, "train.token_dropout": 0.0}
-_LATER_KEYS = {"train.restarts": 0, "train.lora_rank": 0, "train.long_texts": "start"}
+_LATER_KEYS = {"train.restarts": 0, "train.lora_rank": 0, "train.long_texts": "start", "ablation.tune": 0}
+_LATER_OPEN_KEYS = ("data.positive", "data.min_precision", "train.rows", "search.direction", "search.start_from")
 WHOLE_TEXTS = "whether some trial reads past the start of long texts"
-LATER_SWITCHES = (
-    _PLAIN_MODEL | _PLAIN_ENDING | _LATER_KEYS | dict.fromkeys(["data.positive", "data.min_precision", WHOLE_TEXTS])
-)
+LATER_SWITCHES = _PLAIN_MODEL | _PLAIN_ENDING | _LATER_KEYS | dict.fromkeys([*_LATER_OPEN_KEYS, WHOLE_TEXTS])
 # With these values, a study goes on as 0.1.0 began it.
-_FIRST_READING = {"data.same_text": "exact", "data.task": "classification", "data.split": "none"}
+FIRST_READING = {"data.same_text": "exact", "data.task": "classification", "data.split": "none"}
 _FIRST_TRAINING = _PLAIN_MODEL | _PLAIN_ENDING | {"search.trials": 20}
 FILES_OF = "the files of "
 
@@ -46,7 +45,11 @@ _OTHER_FILES = {
     "search.space": os.path.isfile,
     "ablation.plan": os.path.isfile,
     "ablation.start_from": os.path.isdir,
+    "search.start_from": os.path.isdir,
+    "search.metric": os.path.isfile,
+    "ablation.metric": os.path.isfile,
 }
+_CODE = ("model.arch", "search.metric", "ablation.metric")  # FILE.py:name
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Origin:
     # begun by 0.1.0, which reused the search's seed and gave the search's settings to every encoder.
     spent_seeds: list[int] | None = None
     recipes: int = 2  # the edition of the default recipes; those of the first do not look at the data
+    earlier: list[dict[str, Any]] = field(default_factory=list)  # what it took from `search.start_from`
 
     @classmethod
     def of(cls, header: dict[str, Any]) -> "Origin":
@@ -70,11 +74,14 @@ class Origin:
         as_it_began: Settings = {} if "train.epoch_margin" in identity else _PLAIN_ENDING
         if "recipes" not in header:
             as_it_began = _FIRST_TRAINING
+        if "long_columns" not in job["data"]:
+            as_it_began = as_it_began | {"data.long_columns": "start"}
         return cls(
-            as_it_began | header.get("defaults", _FIRST_READING),
+            as_it_began | header.get("defaults", FIRST_READING),
             header.get("commits", by_name),
             header.get("spent_seeds", [] if header["kind"] == "ablate" and job["ablation"]["start_from"] else None),
             header.get("recipes", 1),
+            header.get("earlier", []),
         )
 
     def commit_of(self, source: str) -> str | None:
@@ -181,6 +188,11 @@ def make_request(job: JobSource, overrides: Settings) -> Request:
     return request
 
 
+def is_job_file(path: str | os.PathLike[str]) -> bool:
+    """Where a data file may stand in its place, JSON is data."""
+    return Path(path).suffix.lower() in _JOB_SUFFIXES[:2]
+
+
 def _read_job(job: JobSource) -> tuple[Settings, Path]:
     if job is None or isinstance(job, Mapping):
         return flatten(dict(job or {})), Path()
@@ -220,7 +232,7 @@ def anchored(settings: Settings, home: Path, keys: Iterable[str] = _OTHER_FILES)
     for key in keys:
         if isinstance(value := settings.get(key), str):
             value = os.path.expanduser(value)
-            path, colon, name = value.rpartition(":") if key == "model.arch" else (value, "", "")
+            path, colon, name = value.rpartition(":") if key in _CODE else (value, "", "")
             found = path and _OTHER_FILES.get(key, os.path.exists)(home / path)
             result[key] = f"{home / path}{colon}{name}" if found else value
     return result

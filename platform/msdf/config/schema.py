@@ -24,6 +24,8 @@ from pydantic import (
 from msdf.config.base import Section, Settings, as_list
 from msdf.errors import UserError
 from msdf.models.heads.options import BUILT_IN, DEFAULT_ARCH, HeadOptions, ScratchOptions, options_class
+from msdf.plugins import is_plugin
+from msdf.tasks.own_metric import score_name
 from msdf.tasks.task import DEFAULT_TASK, Task, chosen_task, task_classes
 
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -66,6 +68,7 @@ class DataConfig(Section):
     folder: str | None = None
     config: str | None = None
     text: Columns | None = None
+    long_columns: Literal["share", "start"] = "share"
     pair: str | None = None
     label: Annotated[str | None, BeforeValidator(_as_one_name)] = None
     label_separator: str | None = Field(None, min_length=1)
@@ -73,6 +76,8 @@ class DataConfig(Section):
     min_precision: float | None = Field(None, gt=0, le=1)
     group: str | None = None
     split: str | None = None
+    time: str | None = None
+    folds: int | None = Field(None, ge=2, le=20)
     task: str | None = None
     header: bool | None = None
     separator: str | None = None
@@ -131,6 +136,7 @@ class TrainConfig(Section):
     fusion_lr: PositiveFloat | None = None
     epochs: PositiveInt | None = None
     restarts: NonNegativeInt = 0
+    rows: PositiveInt | None = None
     batch_size: PositiveInt = 32
     micro_batch_size: PositiveInt | None = None
     max_length: int | None = Field(None, ge=3)
@@ -166,6 +172,8 @@ class SearchConfig(Section):
     trials: PositiveInt = USUAL_TRIALS
     minutes: PositiveFloat | None = None
     metric: str = "macro_f1"  # Job puts in the task's own default
+    direction: Literal["maximize", "minimize"] | None = None
+    start_from: str | None = None
     prune: bool = True
     extend: bool = True
     average: NonNegativeInt = 4
@@ -184,6 +192,8 @@ class SearchConfig(Section):
 class AblationConfig(Section):
     plan: str | dict[str, Any] = "components"
     seeds: PositiveInt = 5
+    tune: NonNegativeInt = 0
+    margin: PositiveFloat | None = None
     split: Literal["validation", "test"] = "validation"
     metric: str | None = None
     start_from: str | None = None
@@ -240,6 +250,8 @@ class Job(Section):
     @model_validator(mode="after")
     def _fit_metrics_to_task(self) -> "Job":
         data = self.data
+        if self.search.direction and not self.own_metric:
+            raise UserError("search.direction is for your own metric, FILE.py:function. A built-in one has its own.")
         metrics = {self.search.metric, self.ablation.metric} - {None, SearchConfig().metric}
         if not (metrics or data.task or data.min_precision) and data.positive is None:
             return self  # the tasks import NumPy, which a mistyped key need not wait for
@@ -263,8 +275,24 @@ class Job(Section):
 
     def check_metrics(self, *tasks: type[Task]) -> None:
         known = dict.fromkeys(metric for task in tasks for metric in task.metrics)
-        _check_choice("search.metric", self.search.metric, known)
-        _check_choice("ablation.metric", self.ablation.metric, known)
+        for key, metric in {"search.metric": self.search.metric, "ablation.metric": self.ablation.metric}.items():
+            if metric != self.own_metric:
+                if is_plugin(metric or ""):
+                    raise UserError("A study takes one metric of your own, but search and ablation name two.")
+                _check_choice(key, metric, known)
+
+    @property
+    def metric(self) -> str:
+        """The name of the score that chooses epochs and winners."""
+        return score_name(self.search.metric)
+
+    @property
+    def verdict_metric(self) -> str:
+        return score_name(self.ablation.metric or self.search.metric)
+
+    @property
+    def own_metric(self) -> str | None:
+        return next(filter(is_plugin, (self.search.metric, self.ablation.metric or "")), None)
 
     def settings(self, *sections: str) -> Settings:
         """The job by dotted key: all of it, or only the named sections."""

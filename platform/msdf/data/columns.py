@@ -57,18 +57,19 @@ def select_labelled(table: Table, options: ReadOptions) -> Selection:
     if label is None and config.label:
         label = require_column(table, config.label, "data.label")
     group = require_column(table, config.group, "data.group") if config.group else None
-    text = _with_pair(table, options, config.text, [label, group])
+    time = require_column(table, config.time, "data.time") if config.time else None
+    text = _with_pair(table, options, config.text, [label, group, time])
     if label is None and options.label_column and (same := _trained_column(table, options.label_column)) not in text:
         label = same
     split = _split_column(table, config, [*text, label, group])
     if label is None:
-        label = _guess_label(table, [*text, group, split])
+        label = _guess_label(table, [*text, group, split, time])
     if label is None:
         raise UserError(f"{table.name} has no column of labels. {_describe_columns(table)} Add one, or set data.label.")
     if label in (*text, group, split):
         other = "data.text" if label in text else "data.group" if label == group else "data.split"
         raise UserError(f"data.label and {other} are both column '{table.columns[label]}'. Change one of them.")
-    return Selection(text, label, group, split, _answer_column(table, [*text, label]), paired=options.paired)
+    return Selection(text, label, group, split, time, _answer_column(table, [*text, label]), **options.joining)
 
 
 def select_like_train(table: Table, options: ReadOptions) -> Selection:
@@ -91,14 +92,15 @@ def select_like_train(table: Table, options: ReadOptions) -> Selection:
             ids += [at for at in range(min(text)) if len(set(table.sample[at])) == len(table.sample[at])]
         label = _guess_label(table, [*text, group, *ids], by_name_only)
     answer = None if label is None else _answer_column(table, [*text, label])
-    return Selection(text, label, group, answer=answer, paired=options.paired)
+    return Selection(text, label, group, answer=answer, **options.joining)
 
 
-def select_texts(table: Table, options: ReadOptions) -> Selection:
-    """The columns of a file to predict."""
+def select_texts(table: Table, options: ReadOptions, keep: Sequence[str] = ()) -> Selection:
+    """The columns of a file to predict, and those to `keep` beside its answers."""
     config = options.config
     label = find_column(table, config.label) if config.label and len(table.columns) > 1 else None
-    return Selection(_with_pair(table, options, config.text, [label]), paired=options.paired)
+    kept = tuple(require_column(table, name, "--keep") for name in keep)
+    return Selection(_with_pair(table, options, config.text, [label]), others=kept, **options.joining)
 
 
 def _with_pair(

@@ -17,7 +17,7 @@ from msdf.data.labels import sort_labels
 from msdf.data.rows import Rows, read_rows
 from msdf.data.sources import find_source, find_sources
 from msdf.data.splitting import DataLog, make_splits
-from msdf.data.table import SAMPLE_ROWS, ReadOptions, listing
+from msdf.data.table import ReadOptions, listing
 from msdf.errors import UserError
 from msdf.tasks.task import Scores, Targets, Task, chosen_task, task_classes
 
@@ -26,6 +26,7 @@ from msdf.tasks.task import Scores, Targets, Task, chosen_task, task_classes
 class Split:
     texts: pa.Array  # large_string: a third of the memory of Python strings
     labels: np.ndarray | None  # the task's targets; None for an unlabelled test file
+    places: np.ndarray | None = None  # in the train file, from 1; 0 for a row of another file
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -53,9 +54,8 @@ class Corpus:
     test: Split | None
     report: DataReport
     fingerprint: str  # of the labels and of every split's rows, in order
-    # With several text columns, a sample of training texts without the last one, to check that it is not cut off.
-    before_last_column: list[str] = field(default_factory=list)
     paired: bool = False
+    folds: np.ndarray | None = None  # each training row's. With folds, `validation` is `train`.
 
     @property
     def labels(self) -> list[str]:
@@ -67,6 +67,11 @@ class Corpus:
         return {name: split for name, split in every.items() if split is not None}
 
     @property
+    def fitted_rows(self) -> int:
+        """How many rows each model trains on, at least."""
+        return len(self.train) - (0 if self.folds is None else int(np.bincount(self.folds).max()))
+
+    @property
     def has_labelled_test(self) -> bool:
         return self.test is not None and self.test.labels is not None
 
@@ -76,8 +81,13 @@ class Corpus:
         return {split: self.task.score(labels, each) for split, labels, each in labelled if labels is not None}
 
 
-def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}) -> Corpus:
-    """Read, check and split the data. `tables` holds in-memory data by split, and overrides the paths."""
+def load_corpus(
+    config: DataConfig, seed: int, tables: Mapping[str, object] = {}, seen: np.ndarray | None = None
+) -> Corpus:
+    """Read, check and split the data. `tables` holds in-memory data by split, and overrides the paths.
+
+    `seen` holds the digests of texts that must not be scored.
+    """
     log = DataLog()
     files = _read_files(config, tables, log)
     read = len(files["train"].codes) + files["train"].rejected
@@ -93,29 +103,29 @@ def load_corpus(config: DataConfig, seed: int, tables: Mapping[str, object] = {}
     task, targets = kind.read(files, config, log.notes)
     if "validation" in files and not targets["validation"].known.any():
         raise UserError(f"{files['validation'].name} has no labels, and validation needs them.")
-    texts, indexes = make_splits(files, targets, task, config, seed, log)
+    texts, indexes = make_splits(files, targets, task, config, seed, log, seen)
 
     sizes = {role: len(indexes.get(role, ())) for role in SPLIT_NAMES}
     report = _report(files["train"], [targets[role] for role in from_train_file], read, sizes, log)
     del files, from_train_file, targets  # free this copy of the texts before the splits make another
-    splits = {role: Split(texts.take(indexes[role].text_ids), indexes[role].labels) for role in sizes if sizes[role]}
+    splits = {role: Split(texts.take(at.text_ids), at.labels, at.places) for role in sizes if (at := indexes.get(role))}
     del texts
     pa.default_memory_pool().release_unused()
-    train, fingerprint = splits["train"], _fingerprint(task.labels, splits)
-    before = _before_last_column(train.texts, indexes["train"].last_lengths)
-    return Corpus(task, train, splits["validation"], splits.get("test"), report, fingerprint, before, bool(config.pair))
+    train, folds = splits["train"], indexes["train"].folds
+    fingerprint, validation = _fingerprint(task.labels, splits, folds), splits.get("validation", train)
+    return Corpus(task, train, validation, splits.get("test"), report, fingerprint, bool(config.pair), folds)
 
 
 def load_labelled(
-    source: str | None, options: ReadOptions, task: Task, trained_names: Mapping[str, str] = {}
+    source: object, options: ReadOptions, task: Task, trained_names: Mapping[str, str] = {}
 ) -> tuple[Split, Task, DataReport]:
     """Read a labelled file for a saved model's `task`. The returned task adds any labels that the model lacks.
 
     `trained_names` are the label_names of the model's DataReport.
     """
-    config, log = options.config.model_copy(update={"group": None, "split": "none"}), DataLog()
+    config, log = options.config.model_copy(update={"group": None, "time": None, "split": "none"}), DataLog()
     options = replace(options, config=config)
-    table = with_label_lists(find_source(source or "-", config, log.notes).open(options), options)
+    table = with_label_lists(find_source(source, config, log.notes).open(options), options)
     rows = read_rows(table, select_labelled(table, options), lambda _: task.cells_are_classes)
     log.notes.extend(rows.notes)
     log.drop("not accepted", rows.rejected)
@@ -184,14 +194,6 @@ def _divide_by_column(rows: Rows, config: DataConfig, wanted: Collection[str], l
     return parts
 
 
-def _before_last_column(texts: pa.Array, last_lengths: np.ndarray | None) -> list[str]:
-    if last_lengths is None:
-        return []
-    rows = np.flatnonzero(last_lengths)
-    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE_ROWS)).round().astype(int)]
-    return [texts[row].as_py()[: -last_lengths[row]].rstrip() for row in rows]
-
-
 def _report(rows: Rows, parts: Sequence[Targets], read: int, splits: dict[str, int], log: DataLog) -> DataReport:
     """`parts` are the targets of each split that came from the file of `rows`."""
     counts = sum((part.counts for part in parts), Counter[str]())
@@ -207,7 +209,7 @@ def _report(rows: Rows, parts: Sequence[Targets], read: int, splits: dict[str, i
     )
 
 
-def _fingerprint(labels: Sequence[str], splits: Mapping[str, Split]) -> str:
+def _fingerprint(labels: Sequence[str], splits: Mapping[str, Split], folds: np.ndarray | None) -> str:
     """Stored studies resume only if this is unchanged."""
     digest = hashlib.sha256(json.dumps([labels, {role: len(split) for role, split in splits.items()}]).encode())
     for split in splits.values():
@@ -216,4 +218,5 @@ def _fingerprint(labels: Sequence[str], splits: Mapping[str, Split]) -> str:
         digest.update(offsets.data)
         digest.update(split.texts.buffers()[2][: offsets[-1]])
         digest.update(b"" if split.labels is None else split.labels.tobytes())
+    digest.update(b"" if folds is None else folds.tobytes())
     return digest.hexdigest()[:16]

@@ -235,6 +235,8 @@ def _strings(cells: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
 def _to_arrow(table: Any) -> pa.Table:
     if isinstance(table, pa.Table):
         return table
+    if _is_a(table, "pandas", "Series"):
+        table = table.to_frame("text" if table.name is None else table.name)
     if _is_a(table, "pandas", "DataFrame"):
         if named := [name for name in table.index.names if name is not None and name not in table.columns]:
             table = table.assign(**{str(name): table.index.get_level_values(name) for name in named})

@@ -57,7 +57,9 @@ def _flag_columns(table: Table, config: DataConfig) -> list[int]:
     if not table.has_header or LABEL_NAMES & set(map(name_key, table.columns)):
         return []
     free = [at for at, cells in enumerate(table.sample) if filled(cells) and not is_bookkeeping(table, at)]
-    taken = {find_column(table, name) for name in (*(config.text or ()), config.pair, config.group) if name}
+    taken = {
+        find_column(table, name) for name in (*(config.text or ()), config.pair, config.group, config.time) if name
+    }
     flags = [at for at in free if at not in taken and set(map(plain_word, set(table.sample[at]))) <= _FLAGS.keys()]
     if len({*free} - taken - {*flags}) != (0 if config.text else 1):
         return []

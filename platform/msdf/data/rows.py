@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,13 +28,13 @@ from msdf.data.table import (
     string_array,
 )
 from msdf.errors import UserError
-from msdf.pairs import PAIR_MARK
+from msdf.marks import COLUMN_MARK, PAIR_MARK
 
 MISSING = -1
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]+\.0+|-?[0-9](\.[0-9]+)?[eE]\+0[0-9]")  # as 1.0 or 1.00e+00
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")  # not the zero-width joiners, which scripts need
-_SPACE, _PAIR_MARK = (pa.scalar(mark, pa.large_string()) for mark in (" ", PAIR_MARK))
+_SPACE, _PAIR_MARK, _COLUMN_MARK = (pa.scalar(mark, pa.large_string()) for mark in (" ", PAIR_MARK, COLUMN_MARK))
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class Rows:
     notes: list[str]
     splits: pa.ChunkedArray | None  # the cells of the split column
     split_column: str | None
-    last_lengths: np.ndarray | None  # with several text columns, the length of each row's last one
+    times: pa.ChunkedArray | None  # the cells of data.time
+    places: np.ndarray  # each row's number among the file's data rows, from 1
     rejected: int  # the number of rows dropped for a Prodigy answer of reject or ignore
 
     def part(self, kept: np.ndarray, name: str) -> "Rows":
@@ -65,26 +67,27 @@ class Rows:
             values=[self.values[code] for code in present],
             groups=None if self.groups is None else self.groups.filter(kept),
             splits=None,
-            last_lengths=None if self.last_lengths is None else self.last_lengths[kept],
+            times=None if self.times is None else self.times.filter(kept),
+            places=self.places[kept],
         )
 
 
 def read_rows(table: Table, selection: Selection, are_classes: Callable[[Collection[str]], bool] = bool) -> Rows:
     """Stops at the limit on classes, if `are_classes` says so of the label cells until then."""
-    texts, groups, splits, rejected = [], [], [], 0
-    codes, last_lengths = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
+    texts, groups, splits, times = [], [], [], []
+    codes, accepted = [np.empty(0, np.int32)], [np.empty(0, bool)]
     values: dict[str, int] = {}
-    is_limited, has_columns = True, len(selection.text) > 1 and not selection.paired
+    is_limited = True
     label_column = None if selection.label is None else table.columns[selection.label]
     for chunk_texts, chunk in _text_chunks(table, selection):
+        kept = np.ones(len(chunk_texts), bool)
         if selection.answer is not None:
-            kept = pa.array([plain_word(cell) not in NOT_ACCEPTED for cell in chunk[selection.answer].to_pylist()])
-            rejected += kept.false_count
+            kept[:] = [plain_word(cell) not in NOT_ACCEPTED for cell in chunk[selection.answer].to_pylist()]
             chunk_texts, chunk = chunk_texts.filter(kept), {at: cells.filter(kept) for at, cells in chunk.items()}
         texts.append(chunk_texts)
-        if has_columns:
-            last = _cleaned(pc.utf8_trim_whitespace(chunk[selection.text[-1]]), table.name)
-            last_lengths.append(pc.utf8_length(last).to_numpy())
+        accepted.append(kept)
+        if selection.time is not None:
+            times.append(pc.utf8_trim_whitespace(chunk[selection.time]))
         if selection.split is not None:
             splits.append(chunk[selection.split])
         if selection.group is not None:
@@ -99,7 +102,8 @@ def read_rows(table: Table, selection: Selection, are_classes: Callable[[Collect
                 f"{listing(values, 3)}. If these are not the labels, set data.label. If they are numbers or sets of "
                 "labels, set data.task to regression or multi_label; otherwise merge rare classes."
             )
-    if rejected:
+    places = np.flatnonzero(np.concatenate(accepted)).astype(np.int32) + 1
+    if rejected := sum(map(len, accepted)) - len(places):
         table.notes.append(
             f"Dropped {count(rejected, 'row')} of {table.name} whose 'answer' is reject or ignore, as Prodigy marks "
             "labels that were not accepted. If the answer is the class, set data.label=answer."
@@ -116,27 +120,34 @@ def read_rows(table: Table, selection: Selection, are_classes: Callable[[Collect
         notes=table.notes,
         splits=None if selection.split is None else pa.chunked_array(splits, pa.large_string()),
         split_column=None if selection.split is None else table.columns[selection.split],
-        last_lengths=np.concatenate(last_lengths) if has_columns else None,
+        times=None if selection.time is None else pa.chunked_array(times, pa.large_string()),
+        places=places,
         rejected=rejected,
     )
 
 
 def stream_texts(
-    source: str | None, options: ReadOptions, on_note: Callable[[str], object] = lambda note: None
+    source: object,
+    options: ReadOptions,
+    on_note: Callable[[str], object] = lambda note: None,
+    kept: Mapping[str, deque[str]] = {},
 ) -> Iterator[list[str]]:
-    """One text for each row of `source` (None or "-" for standard input), in order, empty ones too.
+    """One text for each row of `source`, in order, empty ones too. It is a path, a table, or None for standard input.
 
-    `on_note` is called with a sentence for each thing that was guessed or skipped.
+    `on_note` is called with a sentence for each thing that was guessed or skipped. Each queue in `kept` gets the
+    cells of the column that it is named after.
     """
     unread: list[str] = []
-    table = find_source(source or "-", options.config, unread).open(options)
+    table = find_source(source, options.config, unread).open(options)
     if not table.columns:
         return
-    selection = select_texts(table, options)
+    selection = select_texts(table, options, list(kept))
     reported = len(table.notes)
     for note in (*unread, *table.notes):
         on_note(note)
-    for texts, _ in _text_chunks(table, selection):
+    for texts, chunk in _text_chunks(table, selection):
+        for cells, position in zip(kept.values(), selection.others, strict=True):
+            cells.extend(chunk[position].to_pylist())
         yield texts.to_pylist()
     for note in table.notes[reported:]:
         on_note(note)
@@ -163,6 +174,8 @@ def _text_chunks(table: Table, selection: Selection) -> Iterator[tuple[pa.Array,
         texts, *others = [pc.utf8_trim_whitespace(chunk[position]) for position in selection.text]
         for number, other in enumerate(others, 1):
             between = _PAIR_MARK if selection.paired and number == len(others) else _SPACE
+            if selection.marked:
+                between = pc.if_else(pc.and_(pc.not_equal(texts, ""), pc.not_equal(other, "")), _COLUMN_MARK, _SPACE)
             texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(texts, other, between))
         texts = _cleaned(texts, table.name)
         _refuse_long_texts(texts, table.name, rows_before)

@@ -74,10 +74,13 @@ def find_sources(config: DataConfig, tables: Mapping[str, object], notes: list[s
     return {role: sources[role] for role in SPLIT_NAMES if role in sources}
 
 
-def find_source(given: str, config: DataConfig, notes: list[str]) -> Source:
-    """The rows to predict or evaluate: a file, or a data set's test split."""
-    source = _pick(_splits(given, config, None, notes), "test")
-    notes += note_unread(Path(given), source.paths) if source.paths else []
+def find_source(given: object, config: DataConfig, notes: list[str]) -> Source:
+    """The rows to predict or evaluate: a file, a table, a data set's test split, or standard input for None."""
+    if not isinstance(given, str | os.PathLike | None):
+        return _pick(_table_splits(given, "test"), "test")
+    path = os.fspath(given or "-")
+    source = _pick(_splits(path, config, None, notes), "test")
+    notes += note_unread(Path(path), source.paths) if source.paths else []
     return source
 
 

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -38,12 +39,18 @@ class ReadOptions:
         """The names that would mark a row as the header."""
         config = self.config
         split = None if (config.split or "").lower() == "none" else config.split
-        names = (*(config.text or ()), config.pair, config.label, config.group, split, *self.text_columns)
+        names = (*(config.text or ()), config.pair, config.label, config.group, config.time, split, *self.text_columns)
         return [each for name in (*names, self.label_column) if name for each in names_in(name)]
 
     @property
     def paired(self) -> bool:
         return bool(self.config.pair or self.trained.pair)
+
+    @property
+    def joining(self) -> dict[str, Any]:
+        """`Selection`'s fields on how the text columns become one text."""
+        shares = self.config.long_columns == self.trained.long_columns == "share"
+        return {"paired": self.paired, "marked": shares and not self.paired}
 
 
 @dataclass(frozen=True)
@@ -54,13 +61,15 @@ class Selection:
     label: int | None = None
     group: int | None = None
     split: int | None = None
+    time: int | None = None
     answer: int | None = None  # Prodigy's accept or reject
     others: tuple[int, ...] = ()
     paired: bool = False  # whether the last text column is the second of a pair
+    marked: bool = False  # whether a mark, and not a space, stands between text columns
 
     @property
     def positions(self) -> list[int]:
-        used = {*self.text, self.label, self.group, self.split, self.answer, *self.others}
+        used = {*self.text, self.label, self.group, self.split, self.time, self.answer, *self.others}
         return sorted(position for position in used if position is not None)
 
 

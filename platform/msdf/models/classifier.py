@@ -1,6 +1,6 @@
 """An encoder joined to a head, and its predictions for many texts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -14,11 +14,11 @@ from msdf.models.heads.base import head_class
 from msdf.models.heads.msdf import Afm
 from msdf.models.heads.options import BUILT_IN, ScratchOptions
 from msdf.models.kernels import use_fast_kernels
-from msdf.models.packing import Layout, upload
+from msdf.models.packing import Layout, Tokens, upload
 from msdf.models.pretrained import EncoderSpec
 from msdf.models.probe import LinearProbe
 from msdf.models.recurrent import Bidirectional
-from msdf.models.token_arrays import TokenArrays
+from msdf.models.token_arrays import TokenArrays, split_chunks
 
 
 class Classifier(nn.Module):
@@ -66,14 +66,22 @@ class Classifier(nn.Module):
 
     def forward(self, ids: np.ndarray, lengths: np.ndarray) -> Tensor:
         """Logits for texts whose ids are laid end to end."""
-        logits = self._by_text(self._logits, ids, lengths)
+        return self.calibrated(self._by_text(self._logits, ids, lengths))
+
+    def calibrated(self, logits: Tensor) -> Tensor:
         return logits if self.training or self.temperature is None else logits / self.temperature
 
     def mean_vectors(self, ids: np.ndarray, lengths: np.ndarray) -> Tensor:
         return self._by_text(lambda *texts: self.encoder(*texts, False).mean().float(), ids, lengths)
 
+    @property
+    def reads_first_token_only(self) -> bool:
+        return self.head.first_token_only and self.probe is None
+
     def _logits(self, ids: Tensor, layout: Layout) -> Tensor:
-        tokens = self.encoder(ids, layout, self.head.first_token_only and self.probe is None)
+        return self.classify(self.encoder(ids, layout, self.reads_first_token_only))
+
+    def classify(self, tokens: Tokens) -> Tensor:
         logits = self.head(tokens).float()
         return logits if self.probe is None else logits + self.probe(tokens.mean())
 
@@ -82,24 +90,15 @@ class Classifier(nn.Module):
         if not self.in_chunks:
             layout = Layout(lengths, self.device)
             return compute(layout.tensor(ids), layout)
-        ends = np.flatnonzero(ids == ids[-1]) + 1
-        layout, text = Layout(np.diff(ends, prepend=0), self.device), np.searchsorted(lengths.cumsum(), ends)
-        shares = layout.tensor((layout.lengths / lengths[text]).astype(np.float32))
-        return Layout(np.bincount(text), self.device).pad(compute(layout.tensor(ids), layout) * shares[:, None]).sum(1)
+        sizes, text, shares = split_chunks(ids, lengths)
+        layout = Layout(sizes, self.device)
+        weighted = compute(layout.tensor(ids), layout) * layout.tensor(shares)[:, None]
+        return Layout(np.bincount(text), self.device).pad(weighted).sum(1)
 
 
 def _batch_tokens(model: Classifier) -> int:
     """A CPU is fastest while a layer's activations fit its cache; a GPU wants far more."""
     return max(2**20 // model.encoder.width, 2048) if model.device.type == "cpu" else 16384
-
-
-def _batches(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
-    """Texts of like length, with at most `budget` tokens in a batch."""
-    order, start = np.argsort(-lengths, kind="stable"), 0
-    while start < len(order):
-        count = max(budget // lengths[order[start]], 1)
-        yield order[start : start + count]
-        start += count
 
 
 def map_rows(
@@ -118,7 +117,7 @@ def map_rows(
     model.eval()
     with torch.no_grad():
         result = torch.empty(len(rows), width, device=model.device)
-        for batch in _batches(tokens.lengths_of(rows, max_length), budget):
+        for batch in tokens.batches(rows, max_length, budget):
             result[upload(batch, model.device)] = compute(*tokens.take(rows[batch], max_length))
             after_batch()
     return result

@@ -125,8 +125,8 @@ class Encoder(nn.Module):
     def forward(self, ids: Tensor, layout: Layout, first_token_only: bool) -> Tokens:
         if not self.packed:
             padded = layout.pad(ids, self.model.config.pad_token_id or 0)
-            more = {"token_type_ids": layout.pad(_segment_ids(ids, layout))} if self.segments else {}
-            hidden = layout.pack(self._read(input_ids=padded, attention_mask=layout.mask.long(), **more))
+            segments = layout.pad(_segment_ids(ids, layout)) if self.segments else None
+            hidden = layout.pack(self.read_padded(padded, layout.mask.long(), segments))
             if self.model.config.model_type in DECODERS:  # the closing token's vector goes first
                 earlier = (layout.positions - 1) % layout.lengths[layout.text_of]
                 hidden = hidden.index_select(0, layout.tensor(layout.starts[layout.text_of] + earlier))
@@ -140,7 +140,7 @@ class Encoder(nn.Module):
         if self.segments:
             positions = torch.stack([positions, nn.functional.pad(_segment_ids(ids, layout), (0, spare))])
         inputs = (torch.cat([ids, ids[:1].expand(spare)]), positions)
-        can_skip = first_token_only and config.model_type in BERT_LAYERS and self._reads_one_layer
+        can_skip = first_token_only and config.model_type in BERT_LAYERS and self.reads_one_layer
         firsts = len(layout.lengths) if can_skip else 0
         if graphed:
             longest = max(2 ** (filled.longest - 1).bit_length(), 128)
@@ -152,6 +152,11 @@ class Encoder(nn.Module):
         if firsts:
             return Tokens(hidden, Layout(np.ones_like(layout.lengths), layout.device))
         return Tokens(hidden[: len(ids)], layout)
+
+    def read_padded(self, ids: Tensor, mask: Tensor, segments: Tensor | None) -> Tensor:
+        return self._read(
+            input_ids=ids, attention_mask=mask, **({} if segments is None else {"token_type_ids": segments})
+        )
 
     @cached_property
     def _graphed(self) -> Graphed:
@@ -185,12 +190,12 @@ class Encoder(nn.Module):
             return self._read(**inputs).squeeze(0)
 
     @property
-    def _reads_one_layer(self) -> bool:
+    def reads_one_layer(self) -> bool:
         return self.layers in ("last", "second_to_last")
 
     def _read(self, **inputs: Any) -> Tensor:
-        output = self.model(**inputs, output_hidden_states=not self._reads_one_layer)
-        if self._reads_one_layer:
+        output = self.model(**inputs, output_hidden_states=not self.reads_one_layer)
+        if self.reads_one_layer:
             return output.last_hidden_state
         lower = output.hidden_states[1:-1] if self.layers == "sum_all" else output.hidden_states[-4:-1]
         # A pre-norm encoder's inner layers have far larger values than its output, so they get its final norm too.

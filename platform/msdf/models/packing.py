@@ -105,12 +105,17 @@ class Tokens:
 
     def like(self, packed: Tensor) -> "Tokens":
         """The same tokens with other vectors."""
-        return Tokens(packed, self.layout)
+        return type(self)(packed, self.layout)
 
     def select(self, keep: np.ndarray) -> "Tokens":
         """The tokens where `keep` is true. Each text must keep at least one."""
         lengths = np.bincount(self.layout.text_of[keep], minlength=len(self.layout.lengths))
         return Tokens(self._at(np.flatnonzero(keep)), Layout(lengths, self.layout.device))
+
+    def sliced(self, start: int, step: int = 1) -> "Tokens":
+        """`[start::step]` of each text. Unlike `select`, it can be exported."""
+        positions = self.layout.positions
+        return self.select((positions >= start) & ((positions - start) % step == 0))
 
     def windows(self, before: int, after: int, fill: float = 0) -> Tensor:
         """[tokens, before + 1 + after, width]: each token among its neighbours, with `fill` outside its text."""

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from safetensors import safe_open
 from tokenizers import Tokenizer
 from tokenizers.processors import TemplateProcessing
 from transformers.utils import cached_file
@@ -22,15 +23,15 @@ from transformers.utils import cached_file
 from msdf.config.schema import ModelConfig
 from msdf.environment import variables
 from msdf.errors import UserError, first_line
-from msdf.models.heads.options import layer_parameters
+from msdf.models import saved
+from msdf.models.heads.options import BUILT_IN, ScratchOptions, layer_parameters
 
 BERT_LAYERS = {"bert", "roberta", "xlm-roberta"}
-PACKABLE = BERT_LAYERS | {"distilbert", "modernbert"}
+PACKABLE = BERT_LAYERS | {"distilbert", "electra", "modernbert"}  # MPNet and DeBERTa have attention of their own
 DECODERS = {"llama", "qwen2", "qwen3"}  # whose heads read the last token where others read the first
 _POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "camembert", "mpnet"}
 _LONGEST = 8192
-# The package to install, by the word in Transformers' error. Without sentencepiece, the error names tiktoken.
-_TOKENIZER_PACKAGES = {"tiktoken": "sentencepiece"} | {name: name for name in ("sentencepiece", "fugashi", "rjieba")}
+_TOKENIZER_PACKAGES = ("fugashi", "rjieba")
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Pretrained:
     unknown_id: int | None
     max_length: int
     revision: str  # the hub's commit, or a digest of a folder's files
+    saved_in: Path | None = None  # the folder of the msdf model that it is taken from
 
     @property
     def layer_parameters(self) -> float:
@@ -97,6 +99,10 @@ def _revision(choice: ModelConfig, recorded: str | None) -> str:
             with suppress(OSError):  # if the commit is gone, the study later reports that the files changed
                 return Path(str(cached_file(choice.encoder, "config.json", revision=recorded))).parent.name
         return Path(str(cached_file(choice.encoder, "config.json", revision=choice.revision))).parent.name
+    return _folder_digest(folder)
+
+
+def _folder_digest(folder: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted(folder.iterdir()):
         if path.suffix in {".json", ".txt", ".model", ".safetensors", ".bin"}:
@@ -108,6 +114,8 @@ def _revision(choice: ModelConfig, recorded: str | None) -> str:
 def open_encoder(choice: ModelConfig, recorded: str | None = None) -> Pretrained:
     """Takes every file from one commit of the hub. A stored study passes its own commit as `recorded`."""
     name = choice.encoder
+    if folder := saved.model_in(Path(name)):
+        return _open_saved(choice, folder)
     with _fetching(name, "is not a model folder or a hub model that can be loaded"):
         revision = _revision(choice, recorded)
         config = transformers.AutoConfig.from_pretrained(
@@ -115,9 +123,27 @@ def open_encoder(choice: ModelConfig, recorded: str | None = None) -> Pretrained
         )
     _check_kind(choice, config)
     wrapper = _open_tokenizer(choice, revision, config.model_type in DECODERS)
-    positions = getattr(config, "max_position_embeddings", None) or -1  # -1 stands for no limit
-    longest = min(positions - first_position(config) if positions > 0 else _LONGEST, wrapper.model_max_length, _LONGEST)
+    longest = min(_longest(config), wrapper.model_max_length)
     return Pretrained(choice, config, wrapper.backend_tokenizer, wrapper.unk_token_id, longest, revision)
+
+
+def _longest(config: Any) -> int:
+    positions = getattr(config, "max_position_embeddings", None) or -1  # -1 stands for no limit
+    return min(positions - first_position(config) if positions > 0 else _LONGEST, _LONGEST)
+
+
+def _open_saved(choice: ModelConfig, folder: Path) -> Pretrained:
+    saved.verify(folder, card := saved.read_card(folder))
+    model, fields = card.job["model"], dict(card.encoder_config)
+    from_scratch = model["arch"] in BUILT_IN and issubclass(BUILT_IN[model["arch"]][0], ScratchOptions)
+    if card.is_exported or from_scratch or fields["model_type"] not in transformers.CONFIG_MAPPING:
+        kind = "is exported" if card.is_exported else "has no encoder of one of Transformers' own kinds"
+        raise UserError(f"model.encoder: the model in '{folder}' {kind}, so a study cannot go on from it.")
+    config = transformers.CONFIG_MAPPING[fields["model_type"]].from_dict(fields)
+    config.num_hidden_layers -= model["layers"] == "second_to_last"
+    tokenizer = Tokenizer.from_file(str(folder / saved.TOKENIZER))
+    unknown = tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", None) or "<unk>")
+    return Pretrained(choice, config, tokenizer, unknown, _longest(config), _folder_digest(folder), folder)
 
 
 def _open_tokenizer(choice: ModelConfig, revision: str, is_decoder: bool) -> Any:
@@ -166,8 +192,8 @@ def _decoder_template(name: str, wrapper: Any) -> TemplateProcessing:
 
 def _lacking_package(name: str, error: UserError) -> UserError | None:
     said = str(error.__cause__).lower()
-    for word, package in _TOKENIZER_PACKAGES.items():
-        if word in said and not importlib.util.find_spec(package):
+    for package in _TOKENIZER_PACKAGES:
+        if package in said and not importlib.util.find_spec(package):
             return UserError(f"model.encoder: the tokenizer of '{name}' needs a package: pip install {package}")
     return None
 
@@ -208,9 +234,18 @@ def _decoder(choice: ModelConfig) -> UserError:
     )
 
 
+def saved_part(folder: Path, prefix: str) -> dict[str, np.ndarray]:
+    with safe_open(folder / saved.WEIGHTS, "numpy") as file:
+        return {key.removeprefix(prefix): file.get_tensor(key) for key in file.keys() if key.startswith(prefix)}  # noqa: SIM118
+
+
 def load_weights(encoder: Pretrained) -> tuple[dict[str, np.ndarray], str]:
     """The encoder's weights in float32, and the key of its word embeddings."""
     name, trusted = encoder.choice.encoder, encoder.choice.trust_remote_code
+    if encoder.saved_in:
+        with torch.device("meta"):
+            key = embedding_key(transformers.AutoModel.from_config(encoder.config))
+        return saved_part(encoder.saved_in, "encoder.model."), key
     with _fetching(name, "has weights that cannot be loaded"):
         model, loading = transformers.AutoModel.from_pretrained(
             name, dtype=torch.float32, output_loading_info=True, revision=encoder.revision, trust_remote_code=trusted

@@ -15,9 +15,9 @@ from msdf.config.secrets import public_uri, redact
 from msdf.environment import lasting_directory
 from msdf.errors import UserError, first_line
 from msdf.files import PARTIAL_PREFIX, replacing
+from msdf.models import saved
 from msdf.search.folder import StudyFolder, read_header, trial_of
 from msdf.search.storage import read_trials
-from msdf.serving import saved
 
 log = logging.getLogger(__name__)
 
@@ -79,10 +79,8 @@ class Backup:
             self._refuse_if_ahead()
             return False
         with self.folder.restoring():
-            # The model may be half of one and half of the next, and is soon made again from the weights.
+            # The model may be half of one and half of the next. Its checksums then have it made again.
             for name in sorted(self._stored, key=lambda name: name == header.name):
-                if name in _MODEL:
-                    continue
                 self._download(name, self.folder.out / name)
                 self._stored[name] = _stamp(self.folder.out / name)
         return True

@@ -3,6 +3,7 @@
 import io
 import threading
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,19 +11,23 @@ import numpy as np
 
 from msdf.analysis.finding import finding
 from msdf.analysis.gains import gains_of
-from msdf.analysis.verdicts import judge
+from msdf.analysis.verdicts import equivalence_margin, judge
+from msdf.errors import UserError
 from msdf.files import write_text
+from msdf.models.saved import read_card
 from msdf.runtime.process import heed
 from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
 from msdf.search.view import StudyView, Trial, prediction_path
-from msdf.serving.predictor import Predictor, strings, write_predictions
-from msdf.serving.saved import CARD, read_card
+from msdf.serving.files import strings, write_predictions
+from msdf.serving.predictor import Predictor
 from msdf.tasks.task import Scores
 
 
 def _saved_trial(folder: StudyFolder) -> int | None:
-    return read_card(folder.model).trial if (folder.model / CARD).exists() else None
+    with suppress(UserError):  # a restored backup may hold half of one
+        return read_card(folder.model).trial
+    return None
 
 
 def predict_test(plan: Plan, folder: StudyFolder, winner: Trial, stop: threading.Event) -> np.ndarray | None:
@@ -50,14 +55,14 @@ def summarise(view: StudyView, test_chances: np.ndarray | None) -> dict[str, Any
     def unsealed(baseline: dict[str, Scores]) -> dict[str, Scores]:
         return {split: scores for split, scores in baseline.items() if split != "test" or test_chances is not None}
 
-    states = Counter(trial.state for trial in view.trials)
+    states = Counter(trial.state for trial in view.every_trial)
     variants = judge(view) if view.kind == "ablate" else []
-    summary = {
+    summary: dict[str, Any] = {
         "status": view.status,
         "command": view.kind,
         "out": str(view.out),
         "finding": finding(view, variants),
-        "metric": view.job.search.metric,
+        "metric": view.job.metric,
         "trials": {state: states[state] for state in ("complete", "pruned", "failed")},
         "best": view.winner and _best(view, view.winner, test_chances),
         "model_trial": _saved_trial(StudyFolder(view.out)),
@@ -65,9 +70,11 @@ def summarise(view: StudyView, test_chances: np.ndarray | None) -> dict[str, Any
         "floor": unsealed(view.baseline),
         "frozen_encoder": unsealed(view.frozen),
         "data": view.data,
-        "history": [_line(trial) for trial in view.trials],
+        "history": [_line(trial) for trial in view.every_trial],
     }
-    return summary | ({"split": view.job.ablation.split, "variants": variants} if view.kind == "ablate" else {})
+    if view.kind == "ablate":
+        summary |= {"split": view.job.ablation.split, "margin": equivalence_margin(view), "variants": variants}
+    return summary
 
 
 def _best(view: StudyView, winner: Trial, test_chances: np.ndarray | None) -> dict[str, Any]:
@@ -85,12 +92,23 @@ def _best(view: StudyView, winner: Trial, test_chances: np.ndarray | None) -> di
     if (chances := view.predictions(winner, "validation")) is not None:
         best["per_class"]["validation"] = view.task.per_class(view.rows["validation"].labels, chances)
     if test_chances is not None:
-        test = view.task.evaluate(view.rows["test"].labels, test_chances, view.job.search.metric)
+        test = view.task.evaluate(view.rows["test"].labels, test_chances, view.job.metric)
         best |= {"test": test["scores"], "test_interval": test["interval"]}
         best["per_class"]["test"] = test["per_class"]
     return best
 
 
 def _line(trial: Trial) -> dict[str, Any]:
-    fields = ("number", "state", "variant", "confirms", "continues", "seed", "params", "validation", "seconds", "error")
-    return {name: getattr(trial, name) for name in fields}
+    fields = (
+        "number",
+        "state",
+        "variant",
+        "tuning",
+        "confirms",
+        "continues",
+        "seed",
+        "params",
+        "validation",
+        "seconds",
+    )
+    return {name: getattr(trial, name) for name in (*fields, "error")}

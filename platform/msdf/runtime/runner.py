@@ -19,6 +19,7 @@ from msdf.config.secrets import public, redact, remove_leaks
 from msdf.data.formats import save_table
 from msdf.errors import RayDied, StudyFailed, UserError, first_line
 from msdf.files import write_json
+from msdf.models.saved import CARD
 from msdf.runtime.backup import Backup
 from msdf.runtime.process import listen, noise_to, stop_requests
 from msdf.runtime.results import predict_test, summarise
@@ -30,7 +31,6 @@ from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
 from msdf.search.snapshot import save_rows, snapshot
 from msdf.search.storage import Storage
-from msdf.serving.saved import CARD
 from msdf.tasks.baseline import predict_baseline
 from msdf.terminal.progress import Progress
 from msdf.terminal.screen import Screen
@@ -100,13 +100,14 @@ class _Run:
             commits=plan.request.origin.commits | plan.commits,
             recipes=plan.request.origin.recipes,
             spent_seeds=searcher.spent_seeds,
+            earlier=searcher.earlier,
         )
         for split, table in plan.request.tables.items():
             if not (path := folder.out / "data" / split).exists():
                 save_table(table, path)  # so that a trial's job file can name its data
         if not folder.rows.exists():
             save_rows(folder, corpus)
-        self.storage = Storage(folder.record, job.search.metric)
+        self.storage = Storage(folder.record, job.metric)
         trains_here = is_embedded(plan.job.resources.address)
         self.controller = Controller(job, searcher, self.storage, folder, self.scrub, started, trains_here)
         self.mirror = Mirror(plan, folder, self.storage)
@@ -166,7 +167,7 @@ class _Run:
     def _score_baseline(self) -> None:
         if not self.folder.baseline.exists():
             corpus = self.plan.tokenized.corpus
-            self.folder.save_rival("floor", predictions := predict_baseline(corpus))
+            self.folder.save_predictions("floor", predictions := predict_baseline(corpus))
             write_json(self.folder.baseline, corpus.score(predictions))
 
     def _write_summary(self, status: str) -> None:
@@ -180,6 +181,7 @@ class _Run:
         if winner and status == "finished":
             card = save_winner(plan, folder, winner, trials, self.controller.close(), self.screen.say, stop)
             folder.update_header(model={"trial": card.trial, "average": card.average, "refit": card.refit})
+            folder.discard("weights", range(len(trials)))  # the model is the one copy from here on
             test = predict_test(plan, folder, winner, stop)
         if status != "stopped":
             baseline.result()

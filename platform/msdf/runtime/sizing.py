@@ -28,7 +28,7 @@ def _layer_parameters(plan: Plan) -> float:
 def _flops(plan: Plan) -> float:
     first = plan.searcher.first
     tokens = int(plan.tokenized.of(first.model).sorted_lengths.clip(max=first.train.max_length or 0).sum())
-    return 6.0 * _layer_parameters(plan) * tokens * (first.train.epochs or 1)
+    return 6.0 * _layer_parameters(plan) * tokens * (first.train.epochs or 1) * ((plan.job.data.folds or 2) - 1)
 
 
 def _worker_memory(plan: Plan) -> float:

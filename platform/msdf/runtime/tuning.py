@@ -71,7 +71,7 @@ def check(plan: Plan, options: TuneOptions) -> None:
     for kind, reason in _UNUSABLE.items():
         if isinstance(scheduler, kind):
             raise UserError(f"scheduler: {name} cannot work here, as it {reason}.")
-    if scheduler.metric and scheduler.metric not in [*plan.tokenized.corpus.task.metrics, "train_loss"]:
+    if scheduler.metric and scheduler.metric not in [*plan.tokenized.corpus.task.metric_names, "train_loss"]:
         raise UserError(f"scheduler: no result has the metric '{scheduler.metric}'. Leave metric and mode to msdf.")
     iterations = train.cycle_ends[-1] * train.evals_per_epoch
     if (most := ray_private.most_iterations(scheduler)) < iterations and not train.patience:
@@ -156,7 +156,7 @@ class Tuning:
     def _fit(self, scheduler: Any) -> None:
         if self.is_over():
             return
-        controller, metric = self.controller, self.controller.job.search.metric
+        controller, metric = self.controller, self.controller.job.metric
         task = controller.searcher.tokenized.corpus.task
         objective: dict[str, Any] = {} if scheduler.metric else {"metric": metric, "mode": task.mode(metric)}
         # The caller's callbacks may write logs, which must outlast the study.

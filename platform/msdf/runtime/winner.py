@@ -4,25 +4,22 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-from safetensors import safe_open
-from safetensors.numpy import load_file
 
-from msdf.config.schema import Job, make_job, nest
+from msdf.config.schema import Job, make_job
 from msdf.config.secrets import public, redact
 from msdf.errors import first_line
+from msdf.models.saved import Card, read_card, whole_card
 from msdf.runtime.process import heed
 from msdf.search.folder import StudyFolder
 from msdf.search.plan import Plan
 from msdf.search.view import Trial, prediction_path
-from msdf.serving.saved import CARD, Card, read_card, save_model
-from msdf.tasks.task import Scores, noise_margin
-from msdf.training.distributed import best_device
+from msdf.search.weights import save_trained, trial_weights
+from msdf.tasks.task import Scores
+from msdf.training.distributed import device_for
 from msdf.training.finishing import Finisher, Weights, mean_of
+from msdf.training.folds import train_alone
 
 
 def save_winner(
@@ -35,25 +32,29 @@ def save_winner(
     stop: threading.Event,
 ) -> Card:
     """A model that is there already stays, unless the search or its settings now call for another."""
-    shapes = _shapes(folder.weights(winner.number))
-    alike = [
-        t.number for t in plan.searcher.to_average(trials) if shapes and _shapes(folder.weights(t.number)) == shapes
-    ]
-    tried = {"average": alike if len(alike) > 1 else [], "refit": refits}
-    if (folder.model / CARD).exists() and (card := read_card(folder.model)).trial == winner.number:
-        same_refit = plan.job.search.refit is None or card.tried.get("refit", False) == refits
-        if same_refit and card.tried.get("average", []) == tried["average"]:
-            return card
-    shared = {key: value for key, value in public(plan.job.settings()).items() if not key.startswith("model.")}
-    job = make_job(shared | plan.searcher.present_settings(winner))
-    device = torch.device("cpu") if job.resources.gpus_per_worker == 0 else best_device()
+    searcher, leaders = plan.searcher, plan.searcher.to_average(trials)
+    if (
+        (card := whole_card(folder.model))
+        and card.trial == winner.number
+        and _stands(card, plan, folder, leaders, refits)
+    ):
+        return card
+    job = winners_job(plan, winner)
+    device = device_for(job)
     finisher = Finisher(job, plan.tokenized.of(job.model).inputs(), device, partial(heed, stop))
-    weights, average, refit = load_file(folder.weights(winner.number)), None, False
+    if (weights := trial_weights(folder, searcher, winner)) is None:
+        say(f"Training trial {winner.number} again, as its own weights are gone.")
+        weights = train_alone(job, finisher.inputs, device, finisher.heartbeat)
+    others = {trial.number: trial_weights(folder, searcher, trial) for trial in leaders[1:]}
+    alike = {winner.number: weights} | {
+        n: each for n, each in others.items() if each and _shapes(each) == _shapes(weights)
+    }
+    tried, average, refit = {"average": list(alike) if len(alike) > 1 else [], "refit": refits}, None, False
 
     def holds_up(scores: Scores | None) -> bool:
         """The winner's score is the luckiest of several, so another model need only come close to it."""
-        corpus, metric = plan.tokenized.corpus, job.search.metric
-        least = winner.merit(metric) - noise_margin(len(corpus.validation)) * corpus.task.unit(metric)
+        corpus, metric = plan.tokenized.corpus, job.metric
+        least = winner.merit(metric) - corpus.task.noise_margin(metric, len(corpus.validation))
         return scores is not None and corpus.task.merit(metric, scores[metric]) > least
 
     @contextmanager
@@ -66,9 +67,9 @@ def save_winner(
 
     if len(alike) > 1:
         with trying("average"):
-            mean, scores = finisher.calibrated(mean_of(load_file(folder.weights(number)) for number in alike))
+            mean, scores = finisher.calibrated(mean_of(alike.values()))
             if holds_up(scores):
-                weights, average = mean, {"trials": alike, "validation": scores}
+                weights, average = mean, {"trials": list(alike), "validation": scores}
     if refits:
         say(f"Training trial {winner.number} again, with the validation rows.")
         with trying("refit"):
@@ -77,41 +78,26 @@ def save_winner(
                 weights = refitted
     if plan.searcher.kind == "tune":
         prediction_path(folder.out, winner.number, "test").unlink(missing_ok=True)  # an earlier model's
-    _save(plan, folder, job, weights, trial=winner.number, average=average, refit=refit, tried=tried)
+    save_trained(plan, folder.model, job, weights, trial=winner.number, average=average, refit=refit, tried=tried)
     return read_card(folder.model)
 
 
-def _shapes(path: Path) -> dict[str, list[int]]:
-    """Empty if the weights are gone, as when search.average was lower at the time."""
-    if not path.exists():
-        return {}
-    with safe_open(path, "numpy") as file:
-        return {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+def _stands(card: Card, plan: Plan, folder: StudyFolder, leaders: list[Trial], refits: bool) -> bool:
+    """Whether the winner's saved model can stay. A new runner-up does not replace an average whose parts are gone."""
+    search = plan.job.search
+    same_refit = search.refit is None or card.tried.get("refit", False) == refits
+    same_average = card.job["search"].get("average", search.average) == search.average
+    new = [
+        t for t in leaders[1:] if t.number not in card.tried.get("average", []) and folder.weights(t.number).exists()
+    ]
+    can_join = card.is_plain or folder.weights(card.trial).exists() or (refits and not card.average)
+    return same_refit and same_average and not (new and can_join)
 
 
-def _save(plan: Plan, folder: StudyFolder, job: Job, weights: Weights, **source: Any) -> None:
-    view, corpus = plan.tokenized.of(job.model), plan.tokenized.corpus
-    encoder_spec = view.encoder.spec
-    # The trial held only the embeddings of the data's own tokens. The rest are as they began.
-    if job.model.from_scratch:
-        key = "encoder.embeddings.weight"
-        whole = np.zeros((encoder_spec.vocabulary_size, weights[key].shape[1]), np.float32)
-    else:
-        pretrained, name = view.weights
-        key, whole = f"encoder.model.{name}", pretrained[name].copy()
-    whole[view.tokens_in_use] = weights[key]
-    card = Card(
-        labels=corpus.labels,
-        job=nest(job.settings()),
-        encoder_config=encoder_spec.config,
-        encoder_revision=view.encoder.revision,
-        vocabulary_size=encoder_spec.vocabulary_size,
-        text_columns=corpus.report.text_columns,
-        label_column=corpus.report.label_column,
-        label_names=corpus.report.label_names,
-        task=corpus.task.saved(),
-        **source,
-    )
-    save_model(
-        folder.model, card, weights | {key: whole}, view.encoder.tokenizer, plan.head_sources.get(job.model.arch)
-    )
+def winners_job(plan: Plan, winner: Trial) -> Job:
+    shared = {key: value for key, value in public(plan.job.settings()).items() if not key.startswith("model.")}
+    return make_job(shared | plan.searcher.present_settings(winner))
+
+
+def _shapes(weights: Weights) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in weights.items()}

@@ -2,23 +2,24 @@
 
 import gc
 import io
-import math
 import socket
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import ray
 import torch
 
-from msdf.config import plugins
+from msdf import plugins
 from msdf.config.schema import make_job
 from msdf.config.secrets import redact
 from msdf.errors import Crowded, TrialFailed, UserError, WorkerLost, first_line
 from msdf.training.allocator import keep_freed_memory
 from msdf.training.distributed import DistributedContext
+from msdf.training.folds import FoldedRun, make_run
 from msdf.training.inputs import Inputs
 from msdf.training.learner import is_out_of_memory
 from msdf.training.trial import Diverged, TrialRun
@@ -37,24 +38,24 @@ class Worker:
         self, inputs: dict[str, Inputs], context: DistributedContext, heartbeat: Callable[[float], None]
     ) -> None:
         self.inputs, self.context, self.heartbeat = inputs, context, heartbeat
-        self.run: TrialRun
+        self.run: TrialRun | FoldedRun
 
     def start(self, spec: "TrialSpec", checkpoint: bytes | None) -> None:
         self._reported = self._saved = time.monotonic()
         vars(self).pop("run", None)
         gc.collect()  # the last trial's tensors sit in reference cycles
         self.spec, self.job = spec, make_job(spec["settings"])
-        self.run = run = TrialRun(
+        self.run = run = make_run(
             self.job, self.inputs[self.job.model.source], self.context, lambda: self.heartbeat(run.step / run.steps)
         )
         wants_frozen = spec["frozen_splits"] and not self.job.model.from_scratch
-        self._frozen = run.learner.predict_frozen("test" in spec["frozen_splits"]) if wants_frozen else {}
+        with self._off_the_clock():
+            self._frozen = run.predict_frozen("test" in spec["frozen_splits"]) if wants_frozen else {}
         if checkpoint:
             run.load_state_dict(torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True))
         run.warm_start()
         self._saved_step, self._began = run.step, (run.step, time.monotonic())
-        self._rungs = {math.ceil(run.steps * percent / 100): percent for percent in spec["rungs"]}
-        self._rungs.pop(run.steps, None)
+        self._rungs = run.rung_steps(spec["rungs"])
         self._report_steps = sorted(run.evaluation_steps | self._rungs.keys())
 
     def advance(self) -> dict[str, Any] | None:
@@ -84,6 +85,13 @@ class Worker:
     def weights(self) -> dict[str, np.ndarray]:
         return self.run.best_weights()
 
+    @contextmanager
+    def _off_the_clock(self) -> Iterator[None]:
+        """For work that the study asks of this trial. A trial's seconds must say what another like it would take."""
+        began = time.monotonic()
+        yield
+        self._reported += time.monotonic() - began
+
     def _result(self, point: dict[str, Any]) -> dict[str, Any]:
         """docs/search.md lists the fields."""
         run, scores = self.run, point.pop("validation", None)
@@ -94,7 +102,8 @@ class Worker:
             sample = run.score_sample()
             result |= sample | {"rung": self._rungs[run.step], "rung_score": sample[run.metric]}
         if run.done:
-            self._predictions = run.best_predictions(self.spec["predict_test"])
+            with self._off_the_clock():
+                self._predictions = run.best_predictions(self.spec["predict_test"])
             result |= {"done": True, "best": run.best()}
         before, self._reported = self._reported, time.monotonic()
         if not self.job.train.patience:  # with which it may end at any evaluation

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +30,12 @@ _SIZED_KEYS = ("model.layers", "train.frozen_layers", "train.layer_decay", "trai
 @dataclass(frozen=True)
 class PlannedVariant:
     changed: list[str]  # the keys that the variant itself sets
-    job: Job
+    request: Request  # with the keys pinned that its own search must leave alone
     origin: str  # a phrase on how its other settings were chosen
+
+    @property
+    def job(self) -> Job:
+        return self.request.job
 
 
 @dataclass(frozen=True)
@@ -133,8 +137,12 @@ class _Sources:
             settings.pop("model.linear_probe", None)
         if changes.get("model.encoder", encoder := settings.get("model.encoder")) != encoder:
             settings.pop("model.revision", None)
-        job = request.without(request.given.keys() - settings.keys()).job_with(settings | changes)
-        return PlannedVariant(list(changes), job, self._origin(arch, self.base | changes))
+        known, fixed = keys_for(arch), self.common | request.pinned | changes
+        settings = {key: value for key, value in (settings | changes).items() if key in known}
+        pinned = {key: value for key, value in settings.items() if key in fixed}
+        own = replace(request, written=settings, pinned=pinned)
+        own.job  # noqa: B018 - its mistakes are told under the variant's name
+        return PlannedVariant(list(changes), own, self._origin(arch, self.base | changes))
 
     def found_for(self, settings: Settings) -> Settings:
         """The search's best settings, less those that do not suit the encoder named in `settings`."""

@@ -8,16 +8,18 @@ from dataclasses import replace
 from typing import Any, TypedDict
 
 import numpy as np
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
 from msdf.config.base import Settings
 from msdf.config.schema import USUAL_TRIALS, Job
 from msdf.config.secrets import redact
 from msdf.files import replacing, write_json
+from msdf.plugins import is_plugin
 from msdf.search.folder import TRIAL_DIRECTORIES, Checkpoints, StudyFolder
-from msdf.search.searcher import Search, Searcher
+from msdf.search.searcher import Searcher
 from msdf.search.storage import Storage
 from msdf.search.view import State, Trial, prediction_path
+from msdf.search.weights import trial_weights
 
 _FAILURES_TO_GIVE_UP = 4
 _BEST = ("validation", "best_epoch", "inference_ms")
@@ -90,13 +92,15 @@ class Controller:
         self.live.add(number)
         trial, metric = self.storage[number], {"search.metric": self.job.search.metric}
         settings: Settings = self.job.settings("seed", "data") | self.searcher.present_settings(trial) | metric
+        if is_plugin(self.job.search.metric):
+            settings["search.direction"] = self.job.search.direction
         if trial.continues is not None and not Checkpoints(self.folder.out).latest_step(number):
             self._take_up(self.storage[trial.continues], number)
         if halvings := self._memory_losses[number]:
             size = settings["train.micro_batch_size"] or settings["train.batch_size"]
             settings["train.micro_batch_size"] = max(size >> halvings, 1)
         self.folder.write_trial_job(number, settings | self.resources)
-        corpus, keeps_all = self.searcher.tokenized.corpus, self.searcher.keeps_all_predictions
+        corpus, keeps_all = self.searcher.tokenized.corpus, self.searcher.keeps_all_predictions and not trial.tuning
         return TrialSpec(
             number=number,
             settings=settings | {"recovery.checkpoint_minutes": self.job.recovery.checkpoint_minutes},
@@ -107,7 +111,9 @@ class Controller:
         )
 
     def should_prune(self, number: int, result: dict[str, Any]) -> bool:
-        return "rung" in result and self.storage.should_prune(number, result["rung"], result["rung_score"])
+        return "rung" in result and self.searcher.should_prune(
+            self.storage, number, result["rung"], result["rung_score"]
+        )
 
     def is_late(self, result: dict[str, Any]) -> bool:
         """Whether the trial cannot end within the budget."""
@@ -131,11 +137,11 @@ class Controller:
         if "rung" in result:
             point |= {"percent": result["rung"], "probe": result["rung_score"]}
         if result["evaluated"]:
-            scores = {name: result[name] for name in self.searcher.tokenized.corpus.task.metrics if name in result}
+            scores = {name: result[name] for name in self.searcher.tokenized.corpus.task.metric_names if name in result}
             point |= {"validation": scores, "signals": result["signals"]}
         self.storage.add_point(number, point, result["time_this_iter_s"])
         if result.get("has_frozen"):
-            self.folder.save_rival("frozen", frozen := fetch("frozen"))
+            self.folder.save_predictions("frozen", frozen := fetch("frozen"))
             write_json(self.folder.frozen, self.searcher.tokenized.corpus.score(frozen))
         if best := result.get("best"):
             self._complete(number, best, fetch)
@@ -169,18 +175,17 @@ class Controller:
     def _propose(self, with_reruns: bool) -> Trial | None:
         if not (with_reruns and (earlier := self._to_extend())):
             return self.searcher.propose(self.storage)
-        assert isinstance(self.searcher, Search)
         return self.searcher.extend(self.storage, earlier)
 
     def _take_up(self, earlier: Trial, number: int) -> None:
         """Gives an extension its first checkpoint. Without one it trains from the start, to the same end."""
         from msdf.training.trial import paused_state
 
-        weights = self.folder.weights(earlier.number)
+        weights = trial_weights(self.folder, self.searcher, earlier)
         predicted = prediction_path(self.folder.out, earlier.number, "validation")
-        if weights.exists() and predicted.exists():
+        if weights and predicted.exists():
             step, best = earlier.curve[-1]["step"], {name: getattr(earlier, name) for name in _BEST}
-            state = paused_state(step, best, load_file(weights), np.load(predicted))
+            state = paused_state(step, best, weights, np.load(predicted))
             Checkpoints(self.folder.out).save(number, step, state)
 
     def _to_extend(self) -> Trial | None:
@@ -208,13 +213,13 @@ class Controller:
         """A trial that leads is complete only once its weights are on the driver's disk."""
         others = [trial for trial in self.storage.trials if trial.number != number]
         kept = self.searcher.worth_keeping([*others, replace(self.storage[number], state="complete", **best)])
-        if self.searcher.keeps_all_predictions:
+        if self.searcher.keeps_all_predictions and not self.storage[number].tuning:
             self.folder.save_predictions(number, fetch("predictions"))
         elif number in kept or self._is_rival(number):
             predictions = fetch("predictions")
             self.folder.save_predictions(number, {"validation": predictions["validation"]})
             if self._is_rival(number):
-                self.folder.save_rival("first", predictions)
+                self.folder.save_predictions("first", predictions)
         if number in kept:
             with replacing(self.folder.weights(number)) as scratch:
                 scratch.write_bytes(save(fetch("weights")))

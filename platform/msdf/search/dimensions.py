@@ -1,5 +1,6 @@
 """A search space as it is written. Every mistake that needs neither the data nor the encoder is found here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -58,8 +59,8 @@ class _Written(Section):
         return self
 
 
-def read_space(request: Request) -> dict[str, Dimension]:
-    """The job's space, in the order in which its keys are drawn."""
+def read_space(request: Request, beside: Sequence[str] = ()) -> dict[str, Dimension]:
+    """The job's space, in the order in which its keys are drawn. It may hold keys of the architectures `beside`."""
     arch, named = request.job.model.arch, request.job.search.space
     if named is None:
         named = options_class(arch).default_space
@@ -68,7 +69,7 @@ def read_space(request: Request) -> dict[str, Dimension]:
         written = {key: _parse(key, form, home) for key, form in flatten(document).items()}
         if not written:
             raise UserError("it has no keys to search.")
-        archs = [arch]
+        archs = [arch, *beside]
         if "model.arch" in written and (choices := written["model.arch"].choices):
             archs = [*map(str, choices), *archs * ("model.arch" in request.given)]
         check_keys([*written, *(name for each in written.values() for name in each.when)], archs)

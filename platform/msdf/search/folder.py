@@ -20,7 +20,7 @@ from msdf.config.request import LATER_SWITCHES, SPLITS, Origin, portable
 from msdf.config.schema import nest
 from msdf.errors import UserError
 from msdf.files import is_partial, replacing, write_json, write_text
-from msdf.search.view import Rival, prediction_path, rival_path
+from msdf.search.view import Rival, prediction_path
 
 FORMAT = 1
 TRIAL_DIRECTORIES = ("checkpoints", "weights", "predictions")
@@ -127,14 +127,9 @@ class StudyFolder:
                 f"{changes}. Undo that, or give another out."
             )
 
-    def save_predictions(self, number: int, predictions: dict[str, np.ndarray]) -> None:
+    def save_predictions(self, whose: int | Rival, predictions: dict[str, np.ndarray]) -> None:
         for split, probabilities in predictions.items():
-            with replacing(prediction_path(self.out, number, split)) as scratch:
-                np.save(scratch, probabilities)
-
-    def save_rival(self, rival: Rival, predictions: dict[str, np.ndarray]) -> None:
-        for split, probabilities in predictions.items():
-            with replacing(rival_path(self.out, rival, split)) as scratch:
+            with replacing(prediction_path(self.out, whose, split)) as scratch:
                 np.save(scratch, probabilities)
 
     def discard(self, directory: str, numbers: Container[int]) -> None:

@@ -1,6 +1,5 @@
 """Everything that can be settled, and every mistake that can be found, before Ray starts."""
 
-import hashlib
 import json
 import os
 import re
@@ -11,27 +10,25 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from msdf.config.plugins import is_plugin, source_of
 from msdf.config.request import FILES_OF, WHOLE_TEXTS, Origin, Request, for_digest
 from msdf.config.schema import Job
 from msdf.config.secrets import public
 from msdf.data.corpus import load_corpus
 from msdf.environment import lasting_directory
 from msdf.errors import UserError
+from msdf.models import saved
+from msdf.plugins import digest, is_plugin, source_of
 from msdf.search.folder import StudyFolder
+from msdf.search.lineage import seen_by
 from msdf.search.searcher import Searcher, trial_settings
 from msdf.search.tokenized import TokenizedData
 from msdf.search.view import refuse_namesakes
+from msdf.tasks.own_metric import OwnMetric
 from msdf.tasks.task import DEFAULT_TASK
 
-_NOTED_CUT, _REFUSED_CUT = 0.05, 0.5  # shares of rows whose last text column is cut off whole
 _MUCH_CUT = 0.2
 _DECIDING = ("data.positive", "data.min_precision")
 MakeSearcher = Callable[[Request, TokenizedData], Searcher]
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -56,13 +53,15 @@ class Plan:
         folders = [view.encoder.choice.encoder for view in self.tokenized.encoders.values()]
         refuse_namesakes([*self.head_sources, *filter(os.path.isdir, folders)])
         contents = {
-            f"the code of {Path(arch).name}": _digest(source)[:12] for arch, source in self.head_sources.items()
+            f"the code of {Path(arch).name}": digest(source)[:12] for arch, source in self.head_sources.items()
         } | {FILES_OF + Path(name).name: view.encoder.revision for name, view in self.tokenized.encoders.items()}
+        if (own := self.tokenized.corpus.task.own) and own.name == self.job.metric:
+            contents |= {"the code of search.metric": digest(own.source)[:12], "search.direction": own.mode}
         return {
             "the command": self.searcher.kind,
             "the data": self.tokenized.corpus.fingerprint,
             "seed": self.job.seed,
-            "search.metric": self.job.search.metric,
+            "search.metric": self.job.metric,
             **{key: value for key, value in self.job.settings("data").items() if key in _DECIDING},
             WHOLE_TEXTS: any(view.is_whole for view in self.tokenized.encoders.values()) or None,
             **comparable,
@@ -74,10 +73,11 @@ class Plan:
         if named := _named_out(self.job):
             return named
         settings = public(self.job.settings("search", "ablation", "tracking")) | self.identity
-        del settings["ablation.split"], settings["ablation.metric"]  # changing these needs no new runs
+        for key in ("ablation.split", "ablation.metric", "ablation.margin"):  # changing these needs no new runs
+            del settings[key]
         settings |= {"variants": [vars(variant) for variant in self.searcher.variants], "trials": self.searcher.budget}
-        digest = _digest(json.dumps(for_digest(settings), sort_keys=True))
-        return lasting_directory() / "runs" / f"{_stem(self.job)}-{self.searcher.kind}-{digest[:8]}"
+        name = digest(json.dumps(for_digest(settings), sort_keys=True))[:8]
+        return lasting_directory() / "runs" / f"{_stem(self.job)}-{self.searcher.kind}-{name}"
 
     @property
     def commits(self) -> dict[str, str]:
@@ -90,6 +90,7 @@ class Plan:
         request, spent = self.request.continuing(origin), self.searcher.spent_seeds
         same_commits = all(origin.commit_of(source) in (None, commit) for source, commit in self.commits.items())
         same_settings = request.job == self.job and origin.recipes == self.request.origin.recipes
+        same_settings = same_settings and origin.earlier in ([], self.searcher.earlier)
         if same_settings and same_commits and origin.spent_seeds in (None, spent):
             return self
         return _build(request, self.make_searcher)
@@ -114,14 +115,18 @@ class Plan:
             "task": self.job.data.task or DEFAULT_TASK,
             "tokens": lengths,
             "trials": self.searcher.budget,
-            "metric": self.job.search.metric,
+            "metric": self.job.metric,
             "first_trial": trial_settings(first),
             **self.searcher.outline(),
         }
 
     def _notes(self) -> list[str]:
-        """Warnings about this study's scores. Refuses a new study that would lose its last column in most rows."""
-        notes, request, first = [], self.request, self.searcher.first
+        """Warnings about this study's scores."""
+        notes, request = [], self.request
+        if own := self.tokenized.corpus.task.own:
+            notes += [
+                f"{'Higher' if own.mode == 'max' else 'Lower'} is better for {own.given}, recorded as {own.name}."
+            ]
         if self.job.data.same_text == "exact" and "data.same_text" not in request.written | request.pinned:
             notes += [
                 "This study keeps the splits that it began with, which texts that differ only in case or spacing can "
@@ -132,15 +137,6 @@ class Plan:
                 "This ablation began on its search's own seed, which flatters the reference, and gives the search's "
                 "settings to every encoder. A new out does neither."
             ]
-        if (lost := self.tokenized.of(first.model).share_without_last_column(first.train.max_length or 0)) > _NOTED_CUT:
-            notes += [
-                f"In {lost:.0%} of the training rows, train.max_length={first.train.max_length} cuts the text before "
-                f"its last column, '{self.tokenized.corpus.report.text_columns[-1]}', which the model then never sees. "
-                "Put the shorter column first in data.text, leave one out, or raise train.max_length. "
-                "As data.pair, it would keep a share of the length."
-            ]
-            if lost > _REFUSED_CUT and request.origin == Origin():
-                raise UserError(notes[-1])
         return notes
 
 
@@ -153,10 +149,15 @@ def _stem(job: Job) -> str:
 
 
 def _build(request: Request, make_searcher: MakeSearcher) -> Plan:
-    corpus = load_corpus(request.job.data, request.job.seed, request.tables)
+    job, earlier = request.job, saved.model_in(Path(request.job.model.encoder))
+    corpus = load_corpus(job.data, job.seed, request.tables, seen_by(earlier) if earlier else None)
     if (task := corpus.task.variant_of or corpus.task.name()) != DEFAULT_TASK:
         request = replace(request, detected={"data.task": task})
     request.job.check_metrics(type(corpus.task))
+    if job.own_metric:
+        assert corpus.validation.labels is not None
+        own = OwnMetric.fitted(job.own_metric, job.search.direction, corpus.task, corpus.validation.labels)
+        corpus = replace(corpus, task=replace(corpus.task, own=own))
     tokenized = TokenizedData(corpus, request.origin)
     return Plan(request, tokenized, make_searcher(request, tokenized), make_searcher)
 

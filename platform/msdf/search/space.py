@@ -23,8 +23,10 @@ from msdf.search.trial_job import LONGEST_BY_DEFAULT, head_width, trial_job
 class Space:
     """`params` are a trial's values of the searched keys. A `structure` is only its architecture and encoder."""
 
-    def __init__(self, written: dict[str, Dimension], request: Request, tokenized: TokenizedData) -> None:
-        self.tokenized = tokenized
+    def __init__(
+        self, written: dict[str, Dimension], request: Request, tokenized: TokenizedData, is_variant: bool = False
+    ) -> None:
+        self.tokenized, self.is_variant = tokenized, is_variant
         self.pinned = {key: request.pinned[key] for key in written if key in request.pinned}
         self.dimensions = {key: dimension for key, dimension in written.items() if key not in self.pinned}
         self.start: Settings = {}  # the job file's values of searched keys
@@ -46,7 +48,7 @@ class Space:
 
     def job(self, params: Settings) -> Job:
         """The complete job of the trial with these values."""
-        return trial_job(self._fixed.job_with(params), self.tokenized)
+        return trial_job(self._fixed.job_with(params), self.tokenized, self.is_variant)
 
     def draw(self, choose: Callable[[str, BaseDistribution], Any]) -> Settings:
         """One value for each key that applies, given those drawn before it."""
@@ -55,6 +57,18 @@ class Space:
             if self._applies(key, params):
                 params[key] = choose(key, self._distribution(key, params))
         return params
+
+    def nearest(self, values: Settings) -> tuple[Settings, dict[str, BaseDistribution]]:
+        """The point nearest to these values, or else to the recipe's, and its keys' distributions."""
+        known, found = self.priors[-1] | values, dict[str, BaseDistribution]()
+        return self.draw(lambda key, within: clamp(known.get(key), found.setdefault(key, within))), found
+
+    def most_trials(self, wanted: int) -> int:
+        """Fewer than wanted, if there are not as many configurations."""
+        if not self.can_repeat:
+            return wanted
+        points = self.points(wanted)
+        return min(wanted, len(points) + sum(prior not in points for prior in self.priors))
 
     def near_recipe(self, moves: Iterable[tuple[str, float]], held: Iterable[str]) -> list[Settings]:
         """For each move that the space allows, the `held` keys' values: the recipe's, with one times a factor."""

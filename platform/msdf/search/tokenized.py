@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,14 @@ import numpy as np
 from msdf.config.request import Origin
 from msdf.config.schema import DEFAULT_ENCODER, ModelConfig
 from msdf.data.corpus import Corpus
+from msdf.data.duplicates import text_digests
 from msdf.errors import UserError
-from msdf.models.pretrained import Pretrained, load_weights, open_encoder
+from msdf.models import saved
+from msdf.models.pretrained import Pretrained, load_weights, open_encoder, saved_part
 from msdf.models.token_arrays import WHOLE, TokenArrays, has_segments, tokenize, tokenize_pairs, whole_lengths
-from msdf.training.inputs import Inputs
+from msdf.search.lineage import seen_by
+from msdf.tasks.task import load_task
+from msdf.training.inputs import EarlierHead, Inputs
 
 _QUANTILES = {"median": 0.5, "p95": 0.95, "max": 1}
 
@@ -38,8 +43,7 @@ class EncoderView:
     def read_whole(self) -> None:
         """Call it while planning, before anything has asked which tokens are in use."""
         if not self.is_whole:
-            splits, tokenizer = self.corpus.splits.items(), self.encoder.tokenizer
-            self.tokens, self.is_whole = {name: tokenize(tokenizer, split.texts, WHOLE) for name, split in splits}, True
+            self.tokens, self.is_whole = _tokenized(self.corpus, self.encoder, WHOLE), True
 
     @cached_property
     def sorted_lengths(self) -> np.ndarray:
@@ -60,11 +64,6 @@ class EncoderView:
             "cut": float((lengths > max_length).mean()),
         }
 
-    def share_without_last_column(self, max_length: int) -> float:
-        """The share of rows that `max_length` cuts before their last text column begins."""
-        before = tokenize(self.encoder.tokenizer, self.corpus.before_last_column, max_length)
-        return float((before.lengths >= max_length).mean()) if len(before) else 0.0
-
     @cached_property
     def weights(self) -> tuple[dict[str, np.ndarray], str]:
         return load_weights(self.encoder)
@@ -83,7 +82,19 @@ class EncoderView:
         encoder_spec = replace(self.encoder.spec, weights=weights, tokens_in_use=self.tokens_in_use, segments=segments)
         splits = {"train": self.corpus.train, "validation": self.corpus.validation}
         labels = {name: split.labels for name, split in splits.items() if split.labels is not None}
-        return Inputs(encoder_spec, self.corpus.task, self.tokens, labels)
+        return Inputs(encoder_spec, self.corpus.task, self.tokens, labels, self.corpus.folds, self._earlier_head())
+
+    def _earlier_head(self) -> EarlierHead | None:
+        if not (folder := self.encoder.saved_in):
+            return None
+        card, task = saved.read_card(folder), self.corpus.task
+        labels = card.labels if load_task(card.labels, card.task).problem_type == task.problem_type else []
+        outputs = np.array([labels.index(label) if label in labels else -1 for label in task.labels])
+        return EarlierHead(card.job["model"]["arch"], saved_part(folder, "head."), outputs)
+
+    def embeddings(self, from_scratch: bool) -> str:
+        """The key of the word embeddings, of which a trial holds only the rows of `tokens_in_use`."""
+        return "encoder.embeddings.weight" if from_scratch else f"encoder.model.{self.weights[1]}"
 
 
 class TokenizedData:
@@ -96,15 +107,29 @@ class TokenizedData:
     def of(self, choice: ModelConfig) -> EncoderView:
         if choice.source not in self.encoders:
             encoder = open_encoder(choice, self.origin.commit_of(choice.source))
-            tokens = {
-                name: (tokenize_pairs if self.corpus.paired else tokenize)(
-                    encoder.tokenizer, split.texts, encoder.max_length
-                )
-                for name, split in self.corpus.splits.items()
-            }
+            if encoder.saved_in:
+                _refuse_seen_rows(self.corpus, encoder.saved_in)
+            tokens = _tokenized(self.corpus, encoder, encoder.max_length)
             notes = check_tokenizer(tokens["train"], encoder.unknown_id, choice.encoder)
             self.encoders[choice.source] = EncoderView(encoder, self.corpus, tokens, notes)
         return self.encoders[choice.source]
+
+
+def _tokenized(corpus: Corpus, encoder: Pretrained, max_length: int) -> dict[str, TokenArrays]:
+    read, tokens = tokenize_pairs if corpus.paired else tokenize, dict[str, TokenArrays]()
+    for name, split in corpus.splits.items():
+        is_read = tokens and split is corpus.train  # as validation is, with folds
+        tokens[name] = tokens["train"] if is_read else read(encoder.tokenizer, split.texts, max_length)
+    return tokens
+
+
+def _refuse_seen_rows(corpus: Corpus, model: Path) -> None:
+    """The splits allow for the job's own encoder, but not for one that only a variant or a space names."""
+    seen = seen_by(model)
+    for name, split in corpus.splits.items():
+        if name != "train" and split.labels is not None and (rows := np.isin(text_digests(split.texts), seen).sum()):
+            advice = "Name it as the job's own model.encoder" if corpus.folds is None else "Leave data.folds out"
+            raise UserError(f"The model in '{model}' has trained on {rows:,} of the {name} rows. {advice}.")
 
 
 def check_tokenizer(tokens: TokenArrays, unknown_id: int | None, encoder: str) -> list[str]:

@@ -47,8 +47,8 @@ def is_small_data(corpus: Corpus) -> bool:
 
 def _for_the_data(job: Job, view: EncoderView, defaults: Settings, is_variant: bool) -> Settings:
     """Few rows, or many classes, need a warm start and more steps. docs/models.md has the measurements."""
-    options, rows, classes = job.model.options, len(view.corpus.train), view.corpus.task.outputs
-    is_small = is_small_data(view.corpus)
+    options, rows, classes = job.model.options, job.train.rows or view.corpus.fitted_rows, view.corpus.task.outputs
+    is_small = rows < _SMALL * classes
     is_tiny = options.recipe(view.encoder.layer_parameters).is_tiny
     is_slow, has_words_to_spare = is_small and is_tiny, view.length_covering(0.5) >= _LONG
     probe = job.model.linear_probe
@@ -82,6 +82,8 @@ def _check_fit(job: Job, view: EncoderView) -> None:
         raise UserError(f"{model.arch} is trained from scratch, so model.linear_probe does not apply.")
     if model.from_scratch and train.lora_rank:
         raise UserError(f"{model.arch} is trained from scratch, so train.lora_rank does not apply.")
+    if (train.rows or 0) > view.corpus.fitted_rows:
+        raise UserError(f"train.rows is {train.rows:,}, but there are {view.corpus.fitted_rows:,} to train on.")
     if view.corpus.paired and train.long_texts != "start":
         raise UserError("train.long_texts does not apply to pairs, whose longer text is cut first.")
     if depth < (needed := _LAYERS_NEEDED.get(model.layers, 0)):

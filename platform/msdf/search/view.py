@@ -32,6 +32,8 @@ class Trial:
     variant: str | None = None  # its name in an ablation plan
     confirms: int | None = None  # the search trial that it repeats on a fresh seed
     continues: int | None = None  # the trial that it trains further, and whose curve it began with
+    planned: str | None = None  # in a tuned ablation, its key in the plan
+    tuning: bool = False  # whether it is part of a variant's own search
     # Each point has step, epoch, time and train_loss. A pruning check adds `probe`; an evaluation adds
     # `validation` (Scores) and `signals` (what the head reports, such as fusion_weight).
     curve: list[dict[str, Any]] = field(default_factory=list)
@@ -54,6 +56,12 @@ class Trial:
         return self.confirms is None and self.continues is None
 
     @property
+    def variant_run(self) -> str:
+        return f"{self.variant}, " + (
+            f"search trial {self.key.rpartition('-')[2]}" if self.tuning else f"seed {self.seed}"
+        )
+
+    @property
     def restart_share(self) -> float:
         """A restart's epochs, as a share of those that the trial has had."""
         return restart_epochs(self.settings["train.epochs"]) / self.curve[-1]["epoch"]
@@ -65,7 +73,7 @@ class Trial:
 
     @cached_property
     def key(self) -> str:
-        return run_key(self.settings)
+        return self.planned or run_key(self.settings)
 
     def last_score(self, metric: str) -> float | None:
         """A complete trial's best on validation. Any other's latest, which may be of a pruning check's sample."""
@@ -109,6 +117,14 @@ class StudyView:
     frozen: dict[str, Scores] = field(default_factory=dict)  # as `baseline`, of the frozen encoder
     average: dict[str, Any] | None = None  # `trials` and `validation`, if the saved model is the mean of several
     refit: bool = False  # whether the saved model has since learnt from the validation rows too
+    tuning: list[Trial] = field(default_factory=list)  # the variants' own searches, which `trials` leaves out
+
+    @property
+    def every_trial(self) -> list[Trial]:
+        return sorted([*self.tuning, *self.trials], key=lambda trial: trial.number)
+
+    def overlap(self, split: str) -> float:
+        return fold_overlap(self.job.data.folds) if self.job.data.folds and split == "validation" else 1.0
 
     def baselines(self, split: str) -> dict[str, Scores]:
         """Those that are known on this split, by name."""
@@ -125,21 +141,24 @@ class StudyView:
         Every complete trial of an ablation has both splits. In a search only the winner is sure to have
         validation, and it has test once the search has finished: the saved model's, which may be an average.
         """
-        path = prediction_path(self.out, trial.number, split)
-        return np.load(path) if path.exists() else None
+        return _stored(prediction_path(self.out, trial.number, split))
 
     def rival_predictions(self, rival: Rival, split: str) -> np.ndarray | None:
         """None in a study of 0.1.0, which kept only scores."""
-        path = rival_path(self.out, rival, split)
-        return np.load(path) if path.exists() else None
+        return _stored(prediction_path(self.out, rival, split))
 
 
-def prediction_path(out: Path, number: int, split: str) -> Path:
-    return out / "predictions" / f"{number}-{split}.npy"
+def fold_overlap(folds: int) -> float:
+    """What a variance over rows is multiplied by, as folds share their training rows (Nadeau and Bengio)."""
+    return (2 * folds - 1) / (folds - 1)
 
 
-def rival_path(out: Path, rival: Rival, split: str) -> Path:
-    return out / "rivals" / f"{rival}-{split}.npy"
+def _stored(path: Path) -> np.ndarray | None:
+    return np.load(path) if path.exists() else None
+
+
+def prediction_path(out: Path, whose: int | Rival, split: str) -> Path:
+    return out / ("rivals" if isinstance(whose, str) else "predictions") / f"{whose}-{split}.npy"
 
 
 def placeless(settings: Settings) -> Settings:
@@ -171,9 +190,9 @@ def best_of(trials: Iterable[Trial], metric: str) -> Trial | None:
 
 def in_plan(trials: list[Trial], runs: dict[str, Variant]) -> list[Trial]:
     """An ablation's trials, matched by settings: a renamed variant keeps its runs, and a changed one does not."""
-    matched = ((trial, runs.get(trial.key)) for trial in trials)
-    return [
-        trial if trial.variant == variant.name else replace(trial, variant=variant.name, params=variant.changes)
-        for trial, variant in matched
-        if variant
-    ]
+
+    def renamed(trial: Trial, variant: Variant) -> Trial:
+        return replace(trial, variant=variant.name, params=trial.params if trial.planned else variant.changes)
+
+    matched = ((trial, runs[trial.key]) for trial in trials if trial.key in runs)
+    return [trial if trial.variant == variant.name else renamed(trial, variant) for trial, variant in matched]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from msdf.pairs import PAIR_MARK
+from msdf.marks import COLUMN_MARK, PAIR_MARK
 from msdf.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -40,23 +40,37 @@ def predict_baseline(corpus: "Corpus") -> dict[str, np.ndarray]:
     """The baseline's predictions for validation, and for test if that has labels."""
     from threadpoolctl import threadpool_limits
 
-    train, task = corpus.train, corpus.task
-    assert train.labels is not None
-    chosen = np.random.default_rng(0).permutation(len(train))[: baseline_rows(len(train), task.outputs)]
+    train, task, labels = corpus.train, corpus.task, corpus.train.labels
+    assert labels is not None and corpus.validation.labels is not None
+
+    def fit(rows: np.ndarray) -> Callable[[list[str]], np.ndarray]:
+        chosen = np.random.default_rng(0).permutation(rows)[: baseline_rows(len(rows), task.outputs)]
+        return _fit(task, _openings(train.texts.take(chosen)), labels[chosen], corpus.paired)
+
+    scored = {name: split for name, split in corpus.splits.items() if split is not train and split.labels is not None}
     with threadpool_limits(1):
-        predict = _fit(task, _openings(train.texts.take(chosen)), train.labels[chosen], corpus.paired)
-        predictions = {
-            name: predict(_openings(split.texts))
-            for name, split in corpus.splits.items()
-            if name != "train" and split.labels is not None and len(split)
-        }
-    assert corpus.validation.labels is not None
+        predictions = {}
+        if corpus.folds is not None:
+            predictions["validation"] = out_of_fold(
+                corpus.folds, lambda rest, held: fit(rest)(_openings(train.texts.take(held)))
+            )
+        if scored:
+            predict = fit(np.arange(len(train)))
+            predictions |= {name: predict(_openings(split.texts)) for name, split in scored.items()}
     return task.decided(corpus.validation.labels, predictions)
 
 
+def out_of_fold(folds: np.ndarray, predict: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+    """Every row's prediction. `predict` takes the rows to learn from and the rows to predict."""
+    parts = [predict(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(folds.max() + 1)]
+    return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
+
+
 def _openings(texts: "pa.Array") -> list[str]:
-    sides = (text.split(PAIR_MARK, 1) for text in texts.to_pylist())
-    return [PAIR_MARK.join(side[:MAX_CHARACTERS] for side in each) for each in sides]
+    def opening(side: str) -> str:
+        return " ".join(column[:MAX_CHARACTERS] for column in side.split(COLUMN_MARK))
+
+    return [PAIR_MARK.join(map(opening, text.split(PAIR_MARK, 1))) for text in texts.to_pylist()]
 
 
 def _fit(task: Task, texts: list[str], targets: np.ndarray, paired: bool) -> Callable[[list[str]], np.ndarray]:

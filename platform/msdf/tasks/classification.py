@@ -33,6 +33,7 @@ class Classification(Task):
     headline_metrics = ("accuracy", "macro_f1", "macro_precision", "macro_recall", "auc", "loss")
     answer_types: ClassVar = {"label": "string", "confidence": "double"}
     baseline_name = "TF-IDF with logistic regression"
+    problem_type = "single_label_classification"
     cells_are_classes = True
 
     @classmethod
@@ -130,10 +131,22 @@ class Classification(Task):
         confidence = predictions[np.arange(len(predicted)), predicted]
         return {"label": [labels[index] for index in predicted], "confidence": confidence.tolist()}
 
-    def score(self, targets: np.ndarray, predictions: np.ndarray) -> Scores:
+    def decisions(self, predictions: np.ndarray) -> np.ndarray:
+        return np.array(self.typed_labels)[self.predicted(predictions)]
+
+    def ideal(self, targets: np.ndarray) -> np.ndarray:
+        certain = (
+            np.eye(self.outputs, dtype=np.float32)[targets] * 0.999 + 0.001 / self.outputs
+        )  # a logarithm is finite
+        return self.with_threshold(certain, 0.5) if self.has_threshold else certain
+
+    def row_losses(self, targets: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return metrics.row_losses(targets, predictions)
+
+    def built_in_scores(self, targets: np.ndarray, predictions: np.ndarray) -> Scores:
         return metrics.score(targets, self.probabilities(predictions), self.predicted(predictions))
 
-    def measure(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> Measurement:
+    def measure_built_in(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> Measurement:
         return influence.measure(targets, self.probabilities(predictions), metric, self.predicted(predictions))
 
     def evaluate(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> dict[str, Any]:

@@ -70,12 +70,14 @@ def row_variance(squares: float | np.ndarray, rows: int) -> float | np.ndarray:
 
 
 def _quantile(mean: float, variance: float, level: float, bounds: tuple[float, float]) -> float:
-    """Of the beta distribution with this mean and variance, or of the gamma if there is no upper bound."""
-    from scipy.special import betaincinv, gammaincinv
+    """Of the beta distribution with this mean and variance, of the gamma with one bound, or of the normal with none."""
+    from scipy.special import betaincinv, gammaincinv, ndtri
 
     lowest, highest = bounds
     if variance <= 0 or not lowest < mean < highest:
         return min(max(mean, lowest), highest)
+    if math.isinf(lowest):
+        return mean + float(ndtri(level)) * math.sqrt(variance)
     above, width = mean - lowest, highest - lowest
     if math.isinf(highest):
         return lowest + float(gammaincinv(above**2 / variance, level) * variance / above)

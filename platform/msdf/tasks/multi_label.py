@@ -34,11 +34,6 @@ def _counts(targets: np.ndarray, claims: np.ndarray) -> np.ndarray:
     return np.array([(claims & (targets > 0)).sum(0), targets.sum(0), claims.sum(0)], np.int64)
 
 
-def _row_losses(targets: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-    right = np.where(targets, predictions[:, :-1], 1 - predictions[:, :-1])
-    return -np.log(np.maximum(right, 1e-7), dtype=np.float64).sum(1)
-
-
 def _decision_scores(targets: np.ndarray, claims: np.ndarray) -> Scores:
     """Macro means cover the labels that are present or claimed."""
     counts = _counts(targets, claims)
@@ -61,6 +56,7 @@ class MultiLabel(Task):
     headline_metrics = ("micro_f1", "micro_precision", "micro_recall", "macro_f1", "accuracy", "loss")
     answer_types: ClassVar = {"labels": "string"}
     baseline_name = "TF-IDF with logistic regression"
+    problem_type = "multi_label_classification"
     has_threshold = True
     batches_an_output = 10  # a row has few of the labels, and says little of the others
 
@@ -114,14 +110,24 @@ class MultiLabel(Task):
         labels = self.typed_labels
         return {"labels": [[labels[index] for index in np.flatnonzero(row)] for row in _claims(predictions)]}
 
-    def score(self, targets: np.ndarray, predictions: np.ndarray) -> Scores:
-        loss = float(_row_losses(targets, predictions).mean())
+    def decisions(self, predictions: np.ndarray) -> np.ndarray:
+        return _claims(predictions).astype(np.int64)
+
+    def ideal(self, targets: np.ndarray) -> np.ndarray:
+        return self.with_threshold(np.where(targets, 0.999, 0.001), 0.5)
+
+    def row_losses(self, targets: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        right = np.where(targets, predictions[:, :-1], 1 - predictions[:, :-1])
+        return -np.log(np.maximum(right, 1e-7), dtype=np.float64).sum(1)
+
+    def built_in_scores(self, targets: np.ndarray, predictions: np.ndarray) -> Scores:
+        loss = float(self.row_losses(targets, predictions).mean())
         return _decision_scores(targets, _claims(predictions)) | {"loss": loss}
 
-    def measure(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> Measurement:
+    def measure_built_in(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> Measurement:
         rows = len(targets) + 1
         if metric == "loss":
-            losses = _row_losses(targets, predictions)
+            losses = self.row_losses(targets, predictions)
             return bootstrap(lambda _, each: each.mean(), targets, losses, losses.mean() / rows, losses.max() / rows)
         claims = _claims(predictions)
         value = _decision_scores(targets, claims)[metric]
@@ -162,7 +168,7 @@ class MultiLabel(Task):
         return per_class(hits, support, claimed, self.labels)
 
     def mistakes(self, targets: np.ndarray, predictions: np.ndarray, most: int) -> dict[int, dict[str, str]]:
-        claims, losses, names = _claims(predictions), _row_losses(targets, predictions), np.array(self.labels)
+        claims, losses, names = _claims(predictions), self.row_losses(targets, predictions), np.array(self.labels)
         wrong = np.flatnonzero((claims != targets).any(1))
         return {
             row: {

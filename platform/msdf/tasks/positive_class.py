@@ -53,15 +53,14 @@ class PositiveClass(Classification):
         others[:, self.positive] = -1
         return np.where(predictions[:, self.positive] >= predictions[:, -1], self.positive, others.argmax(1))
 
-    def score(self, targets: np.ndarray, predictions: np.ndarray) -> Scores:
+    def built_in_scores(self, targets: np.ndarray, predictions: np.ndarray) -> Scores:
         own = (metric for metric in _OWN if self.min_precision or metric != "recall_at_precision")
-        return {metric: self._score(targets, predictions, metric) for metric in own} | super().score(
-            targets, predictions
-        )
+        scores = {metric: self._score(targets, predictions, metric) for metric in own}
+        return scores | super().built_in_scores(targets, predictions)
 
-    def measure(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> Measurement:
+    def measure_built_in(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> Measurement:
         if metric not in _OWN:
-            return super().measure(targets, predictions, metric)
+            return super().measure_built_in(targets, predictions, metric)
         value, sides = self._score(targets, predictions, metric), (targets, self.predicted(predictions))
         rows = int((sides[metric == "precision"] == self.positive).sum())
         steps = value / (rows + 1), (1 - value) / (rows + 1)

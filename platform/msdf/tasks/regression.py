@@ -56,6 +56,7 @@ class Regression(Task):
     headline_metrics = ("spearman", "pearson", "rmse", "mae")
     answer_types: ClassVar = {"value": "double"}
     baseline_name = "TF-IDF with ridge regression"
+    problem_type = "regression"
 
     @classmethod
     def evidence(cls, cells: Collection[str], config: DataConfig) -> str | None:
@@ -95,10 +96,19 @@ class Regression(Task):
     def answers(self, predictions: np.ndarray) -> dict[str, list[Any]]:
         return {"value": predictions[:, 0].tolist()}
 
-    def score(self, targets: np.ndarray, predictions: np.ndarray) -> Scores:
+    def decisions(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions[:, 0]
+
+    def ideal(self, targets: np.ndarray) -> np.ndarray:
+        return targets[:, None]
+
+    def row_losses(self, targets: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return np.abs(predictions[:, 0] - targets)
+
+    def built_in_scores(self, targets: np.ndarray, predictions: np.ndarray) -> Scores:
         return {metric: _score(metric, targets, predictions) for metric in self.metrics}
 
-    def measure(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> Measurement:
+    def measure_built_in(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> Measurement:
         # The imagined bad row misses by the worst error seen, or by two standard deviations.
         worst, rows = max(float(np.abs(targets - predictions[:, 0]).max()), 2 * self.spread), len(targets) + 1
         value = _score(metric, targets, predictions)
@@ -109,7 +119,7 @@ class Regression(Task):
         return bootstrap(partial(_score, metric), targets, predictions, fall, rise)
 
     def unit(self, metric: str) -> float:
-        return self.spread if metric in ("rmse", "mae") else 1.0
+        return self.spread if metric in ("rmse", "mae") else super().unit(metric)
 
     def fit_baseline(self, features: csr_matrix, targets: np.ndarray) -> Callable[[csr_matrix], np.ndarray]:
         from sklearn.linear_model import Ridge

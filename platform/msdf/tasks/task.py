@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import math
 import pkgutil
 import re
 from abc import ABC, abstractmethod
@@ -21,6 +22,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import msdf.tasks
 from msdf.errors import UserError
+from msdf.tasks.own_metric import OwnMetric
 
 if TYPE_CHECKING:
     import numpy as np
@@ -40,23 +42,21 @@ Mode = Literal["min", "max"]
 Loss = Callable[["torch.Tensor", "torch.Tensor"], "torch.Tensor"]  # from logits and targets to each row's loss
 
 
-def noise_margin(split_size: int, rows: int = NOISE_ROWS) -> float:
-    """A lead of that many rows, as a difference of scores. Capped, so that a tiny split still shows a collapse."""
-    return min(rows / split_size, 0.25)
-
-
 @dataclass(frozen=True)
 class Metric:
     """What is known of a metric before any row is scored. Tasks that share a metric's name must agree on this."""
 
     mode: Mode = "max"
-    bounds: tuple[float, float] = (0.0, 1.0)  # the upper one may be infinite
+    bounds: tuple[float, float] = (0.0, 1.0)  # the upper one, or both, may be infinite
     percent: bool = True  # how reports show it
     graded: bool = False  # a row counts by degrees, not as right or wrong
 
     def merit(self, value: float) -> float:
         """The score with its sign set so that higher is better."""
         return -value if self.mode == "min" else value
+
+
+_own_metrics: dict[str, Metric] = {}  # of the tasks that this process has made
 
 
 @dataclass(frozen=True)
@@ -74,16 +74,22 @@ class Task(ABC):
     """A kind of target, fitted to one data set. A subclass's own fields are saved as JSON with studies and models."""
 
     labels: list[str]  # a name for each of the model's outputs
+    own: OwnMetric | None = field(default=None, kw_only=True)
 
-    metrics: ClassVar[dict[str, Metric]]  # all that `score` returns
+    metrics: ClassVar[dict[str, Metric]]  # all that `built_in_scores` returns
     default_metric: ClassVar[str]
     headline_metrics: ClassVar[tuple[str, ...]]  # the columns of the report's score tables
     answer_types: ClassVar[dict[str, Literal["string", "double"]]]  # the columns of `answers`
     baseline_name: ClassVar[str]
+    problem_type: ClassVar[str]  # Transformers' name for it, which says how logits become predictions
     cells_are_classes: ClassVar[bool] = False  # if so, reading stops at the limit on the number of classes
     has_threshold: ClassVar[bool] = False  # if so, stored predictions have it as one more column
     variant_of: ClassVar[str | None] = None  # the `data.task` under which other keys choose this one
     batches_an_output: ClassVar[int] = 2  # that small data needs, with a warm start
+
+    def __post_init__(self) -> None:
+        if self.own:
+            _own_metrics[self.own.name] = self.metric(self.own.name)
 
     # Reading and splitting
 
@@ -174,6 +180,14 @@ class Task(ABC):
     def answers(self, predictions: np.ndarray) -> dict[str, list[Any]]:
         """What a user gets for each row, by column. The first column is the answer itself."""
 
+    @abstractmethod
+    def decisions(self, predictions: np.ndarray) -> np.ndarray:
+        """The answers as scikit-learn's metrics take them."""
+
+    @abstractmethod
+    def ideal(self, targets: np.ndarray) -> np.ndarray:
+        """The predictions of a model that is always right."""
+
     @property
     def typed_labels(self) -> list[Any]:
         """The labels as Python callers get them: integers if all are whole numbers."""
@@ -182,12 +196,34 @@ class Task(ABC):
 
     # Scoring
 
-    @abstractmethod
-    def score(self, targets: np.ndarray, predictions: np.ndarray) -> Scores: ...
+    @property
+    def metric_names(self) -> list[str]:
+        return [*self.metrics, *([self.own.name] if self.own else [])]
 
-    @abstractmethod
+    def metric(self, name: str) -> Metric:
+        if self.own and name == self.own.name:
+            return Metric(self.own.mode, (-math.inf, math.inf), percent=False)
+        return self.metrics[name]
+
+    def score(self, targets: np.ndarray, predictions: np.ndarray) -> Scores:
+        own = {self.own.name: self.own.score(self, targets, predictions)} if self.own else {}
+        return self.built_in_scores(targets, predictions) | own
+
     def measure(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> Measurement:
         """One score with each row's influence on it. Intervals and ablation verdicts are built on this."""
+        if self.own and metric == self.own.name:
+            return self.own.measure(self, targets, predictions)
+        return self.measure_built_in(targets, predictions, metric)
+
+    @abstractmethod
+    def built_in_scores(self, targets: np.ndarray, predictions: np.ndarray) -> Scores: ...
+
+    @abstractmethod
+    def measure_built_in(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> Measurement: ...
+
+    @abstractmethod
+    def row_losses(self, targets: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """How far each row's prediction lies from its target."""
 
     @abstractmethod
     def fit_baseline(self, features: csr_matrix, targets: np.ndarray) -> Callable[[csr_matrix], np.ndarray]:
@@ -195,16 +231,20 @@ class Task(ABC):
 
     def unit(self, metric: str) -> float:
         """About what a metric would lose if every row went wrong. Margins of a few rows are shares of this."""
-        return 1.0
+        return self.own.unit if self.own and metric == self.own.name else 1.0
+
+    def noise_margin(self, metric: str, split_size: int, rows: int = NOISE_ROWS) -> float:
+        """A lead of that many rows, as a difference of scores. Capped, so that a tiny split still shows a collapse."""
+        return min(rows / split_size, 0.25) * self.unit(metric)
 
     def mode(self, metric: str) -> Mode:
-        return self.metrics[metric].mode
+        return self.metric(metric).mode
 
     def merit(self, metric: str, value: float) -> float:
-        return self.metrics[metric].merit(value)
+        return self.metric(metric).merit(value)
 
     def interval(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> tuple[float, float]:
-        return self.measure(targets, predictions, metric).interval(self.metrics[metric].bounds)
+        return self.measure(targets, predictions, metric).interval(self.metric(metric).bounds)
 
     def evaluate(self, targets: np.ndarray, predictions: np.ndarray, metric: str) -> dict[str, Any]:
         """The scores as `msdf evaluate` gives them."""
@@ -240,7 +280,8 @@ class Task(ABC):
 
     def saved(self) -> dict[str, Any]:
         """What `load_task` needs beside the labels, which studies and models keep under a key of their own."""
-        return {"name": self.name()} | {key: value for key, value in asdict(self).items() if key != "labels"}
+        left_out = ("labels",) if self.own else ("labels", "own")
+        return {"name": self.name()} | {key: value for key, value in asdict(self).items() if key not in left_out}
 
 
 @functools.cache
@@ -269,9 +310,11 @@ def chosen_task(config: DataConfig) -> type[Task]:
 def load_task(labels: list[str], saved: Mapping[str, Any] | None) -> Task:
     """The inverse of `Task.saved`. A study or a model that records no task is a classification."""
     fields = dict(saved or {})
-    return task_class(fields.pop("name", None))(labels, **fields)
+    own = OwnMetric(**fields.pop("own")) if "own" in fields else None
+    return task_class(fields.pop("name", None))(labels, own=own, **fields)
 
 
 def find_metric(name: str) -> Metric:
     """For code that has no task at hand. A score that no task lists, such as one class's recall, is a share."""
-    return next((kind.metrics[name] for kind in task_classes().values() if name in kind.metrics), Metric())
+    built_in = (kind.metrics[name] for kind in task_classes().values() if name in kind.metrics)
+    return next(built_in, _own_metrics.get(name, Metric()))

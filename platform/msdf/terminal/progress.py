@@ -1,5 +1,6 @@
 """Progress while trials run: a line for each finished trial, under a live bar where there is a terminal."""
 
+import html
 import threading
 import time
 from collections.abc import Callable
@@ -30,12 +31,17 @@ class Progress:
         self.live = Live(
             console=screen.console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
+        self.display: Any = None
         self.ended = threading.Event()
         self.thread = threading.Thread(target=self._follow, name="progress", daemon=True)
 
     def __enter__(self) -> None:
         if self.screen.console.is_terminal:
             self.live.start()
+        if self.screen.in_notebook:  # here, as a kernel sends a new display to the cell of the thread that makes it
+            from IPython.display import display
+
+            self.display = display({"text/plain": "Waiting for workers"}, raw=True, display_id=True)
         self.thread.start()
 
     def __exit__(self, *_: object) -> None:
@@ -60,12 +66,15 @@ class Progress:
             self.devices.add(device)
             self._say(f"Training on {device}.")
         standing = self._standing(finished, running)
-        plain = not self.live.is_started
+        plain = not (self.live.is_started or self.display)
         for trial in finished:
             if trial.number not in self.told:
                 self.told.add(trial.number)
                 self._say(self._line(trial) + (f"  [{standing}]" if plain else ""))
-        if not plain:
+        if self.display:
+            bars = "".join(f"trial {n} <progress value='{share:.2f}'></progress><br>" for n, share in running.items())
+            self.display.update({"text/plain": standing, "text/html": bars + html.escape(standing)}, raw=True)
+        elif not plain:
             self.live.update(self._bars(standing, running), refresh=True)
         elif time.monotonic() - self.last_line > _QUIET_S:
             shares = ", ".join(f"trial {number} at {share:.0%}" for number, share in running.items())
@@ -80,7 +89,7 @@ class Progress:
             result = f"{self.metric} {trial.validation[self.metric]:.4f}"
         else:
             result = (trial.error or f"at epoch {trial.curve[-1]['epoch']:.1f}").splitlines()[0][:200]
-        what = pairs(trial.params, short=True) if trial.variant is None else f"{trial.variant}, seed {trial.seed}"
+        what = pairs(trial.params, short=True) if trial.variant is None else trial.variant_run
         if trial.confirms is not None:
             what = f"repeats trial {trial.confirms} with seed {trial.seed}"
         if trial.continues is not None:

@@ -45,7 +45,12 @@ def _counts(counts: dict[str, int], most: int = 100) -> str:
 class Screen:
     def __init__(self, quiet: bool = False) -> None:
         # Bound to the present stream, which stays the user's while libraries' output goes to the log.
-        self.console = Console(file=sys.stdout, markup=False, highlight=False, emoji=False, quiet=quiet)
+        # A notebook gets plain lines too: Rich would give each piece of a line a block of its own.
+        plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "force_jupyter": False}
+        self.in_notebook = type(sys.stdout).__module__.startswith("ipykernel") and not quiet
+        self.console = Console(
+            file=sys.stdout, quiet=quiet, force_terminal=False if self.in_notebook else None, **plain
+        )
         if not self.console.is_terminal:
             self.console.width = 200
 
@@ -113,6 +118,21 @@ class Screen:
             rows += [("Note", f"MLflow is behind ({mlflow['error']}). The same command again brings it up to date.")]
         self.fields(rows)
 
+    def comparison(self, result: dict[str, Any]) -> None:
+        header = ["model", result["metric"], "difference", "interval", "verdict"]
+        self.table(header, ([each["name"], f"{each['score']:.4f}", *_difference(each)] for each in result["models"]))
+        self.say(
+            f"\nOn {result['rows']:,} rows. The 95% intervals cover the sampling of rows, and not what other seeds "
+            "would have given: for that, use `msdf ablate`."
+        )
+
+    def export(self, result: dict[str, Any]) -> None:
+        rows = [("Wrote", f"{result['folder']}: {', '.join(result['files'])}")]
+        rows += [("Checked", f"in float32 it is within {result['difference']:.0e} of the model, on padded batches")]
+        rows += [("int8", result["int8"]["sentence"])] if "int8" in result else []
+        remark = "Transformers needs trust_remote_code=True and onnxruntime for this model. " * result["remote_code"]
+        self.fields([*rows, ("Use", f"{remark}README.md has an example.")])
+
     def evaluation(self, result: dict[str, Any]) -> None:
         data, (low, high) = result["data"], result["interval"]
         self.fields(
@@ -167,7 +187,8 @@ def _trial_rows(plan: dict[str, Any]) -> list[tuple[str, str]]:
         rows += [("Variants", f"{each['name']}: {pairs(each['changes']) or 'no change'} (from {each['origin']})")]
     budget = f"{plan['trials']} by `msdf {plan['command']}`"
     if "variants" in plan:
-        budget += f" ({len(plan['variants'])} variants x {plan['seeds']} seed{'s' * (plan['seeds'] > 1)})"
+        budget += f" ({len(plan['variants'])} variants x {plan['seeds']} seed{'s' * (plan['seeds'] > 1)}"
+        budget += f", after a search of {plan['tune']} for each)" if plan["tune"] else ")"
     if plan.get("minutes"):
         timed = f"as many as fit in {plan['minutes']:g} minutes"
         budget = timed if plan["trials"] == TRIALS_BY_TIME else f"{budget}, or {timed}"
@@ -178,10 +199,18 @@ def _scores(scores: dict[str, float], metric: str) -> str:
     return ", ".join(f"{name} {scores[name]:.4f}" for name in dict.fromkeys(["accuracy", metric]) if name in scores)
 
 
-def _verdict_row(variant: dict[str, Any]) -> list[str]:
-    def number(value: float | None, form: str) -> str:
-        return "" if value is None else format(value, form)
+def _number(value: float | None, form: str = ".4f") -> str:
+    return "" if value is None else format(value, form)
 
-    interval = " to ".join(f"{bound:+.4f}" for bound in variant["interval"] or [])
-    mean, std, delta = number(variant["mean"], ".4f"), number(variant["std"], ".4f"), number(variant["delta"], "+.4f")
-    return [variant["name"], mean, std, delta, interval, variant["verdict"]]
+
+def _difference(entry: dict[str, Any]) -> list[str]:
+    interval = " to ".join(f"{bound:+.4f}" for bound in entry["interval"] or [])
+    return [
+        _number(entry["delta"], "+.4f"),
+        interval,
+        entry["verdict"] + ", equivalent" * bool(entry.get("equivalent")),
+    ]
+
+
+def _verdict_row(variant: dict[str, Any]) -> list[str]:
+    return [variant["name"], _number(variant["mean"]), _number(variant["std"]), *_difference(variant)]

@@ -149,7 +149,7 @@ class _Run:
 class _Writer:
     def __init__(self, client: Any, plan: Plan, owner: Owner, trials: list[Trial]) -> None:
         self.client, self.plan = client, plan
-        self.common = common_metric(plan.job.search.metric)
+        self.common = common_metric(plan.job.metric)
         self.tags = _provenance(plan) | {"msdf.study": owner.study_id, _NAME: owner.out.name}
         experiment = open_experiment(client, plan.job.tracking.experiment)
         self.experiment_id = experiment.experiment_id
@@ -239,7 +239,7 @@ class _Writer:
         if run.described and run.achieved is None:  # a run of 0.1.0
             self._log(run.id, params=_variant_param(trial), tags={_NAME: self.tags[_NAME]})
         # Until it has a score, NaN: one run without the metric would take it out of a comparison of all.
-        achieved = math.nan if (score := trial.last_score(self.plan.job.search.metric)) is None else score
+        achieved = math.nan if (score := trial.last_score(self.plan.job.metric)) is None else score
         if repr(achieved) != repr(run.achieved):
             self._log(run.id, [(self.common, achieved, time.time(), 0)])
             run.achieved = achieved
@@ -248,7 +248,7 @@ class _Writer:
         if run.last_step is None:
             history = self.client.get_metric_history(run.id, "curve.train_loss")
             run.last_step = max((point.step for point in history), default=-1)
-        points = _curve_points(trial, self.plan.job.search.metric, run.last_step)
+        points = _curve_points(trial, self.plan.job.metric, run.last_step)
         self._log(
             run.id,
             points + (_final_points(trial) if trial.state != "running" else []),
@@ -267,6 +267,7 @@ class _Writer:
         tags = self.tags | _encoder_revision(self.plan, trial.settings)
         tags |= {"mlflow.parentRunId": self.parent_id, "msdf.trial": str(trial.number)}
         tags |= {} if trial.variant is None else {"msdf.variant": trial.variant}
+        tags |= {"msdf.stage": "tuning" if trial.tuning else "seeds"} if trial.planned else {}
         created = self.client.create_run(self.experiment_id, _start_time(trial), tags, _run_name(trial))
         self.runs[trial.number] = _Run(created.info.run_id)
         return self.runs[trial.number]
@@ -351,8 +352,9 @@ def _encoder_revision(plan: Plan, settings: Settings) -> dict[str, str]:
 
 def _varied_keys(plan: Plan) -> list[str]:
     changed = (key for variant in plan.searcher.variants for key in variant.changes)
+    tuned = (key for space in plan.searcher.spaces.values() for key in space.dimensions)
     extended = ["train.restarts"] * plan.searcher.extends
-    return list(dict.fromkeys([*changed, *plan.searcher.outline().get("searched", {}), *extended]))
+    return list(dict.fromkeys([*changed, *tuned, *plan.searcher.outline().get("searched", {}), *extended]))
 
 
 def _variant_param(trial: Trial) -> Settings:
@@ -369,12 +371,12 @@ def _study_params(plan: Plan) -> Settings:
     varied = _varied_keys(plan)
     settings = plan.job.settings("seed", "data") | plan.searcher.first.settings("model", "train")
     kept = {key: value for key, value in public(settings).items() if key not in varied and value is not None}
-    return kept | {"search.metric": plan.job.search.metric}
+    return kept | {"search.metric": plan.job.metric}
 
 
 def _run_name(trial: Trial) -> str:
     if trial.variant is not None:
-        return f"{trial.variant}, seed {trial.seed}"
+        return trial.variant_run
     origins = {"repeats": trial.confirms, "extends": trial.continues}
     return f"trial {trial.number}" + "".join(f" ({how} {of})" for how, of in origins.items() if of is not None)
 

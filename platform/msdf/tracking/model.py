@@ -3,10 +3,12 @@
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -14,8 +16,8 @@ import msdf
 from msdf.config.secrets import redact
 from msdf.environment import variables
 from msdf.errors import UserError, first_line
-from msdf.files import PARTIAL_PREFIX
-from msdf.serving.saved import CARD, read_card
+from msdf.files import PARTIAL_PREFIX, replacing
+from msdf.models.saved import CARD, WEIGHTS, read_card
 from msdf.tasks.task import load_task
 from msdf.tracking.store import (
     already_exists,
@@ -76,10 +78,22 @@ def _complete_logged_model(client: Any, parent: Any, model_id: str, saved: Path)
     if model.status != "READY" or is_lost:
         with _packaged(saved, parent.info.run_id, model_id) as folder:
             artifacts_at(client, location).log_artifacts(folder)
+        _link_weights(saved, location)
         client.finalize_logged_model(model_id, "READY")
     if all(output.model_id != model_id for output in parent.outputs.model_outputs):
         client.log_outputs(parent.info.run_id, [import_mlflow().entities.LoggedModelOutput(model_id, 0)])
     return location
+
+
+def _link_weights(saved: Path, location: str) -> None:
+    """In the study's own folder, MLflow's copy becomes a second name of the saved model's file.
+
+    A new model replaces that file and never writes into it, so an earlier version keeps its weights.
+    """
+    copy = Path(url2pathname(urlparse(location).path), "data", saved.name, WEIGHTS)
+    if location.startswith("file:") and copy.resolve().is_relative_to(saved.parent.resolve()):
+        with suppress(OSError), replacing(copy) as link:  # some file systems have no hard links
+            link.hardlink_to(saved / WEIGHTS)
 
 
 @contextmanager
@@ -96,12 +110,15 @@ def _save(source: Path, target: Path, run_id: str, model_id: str | None) -> None
     mlflow = import_mlflow()
     types, card = mlflow.types, read_card(source)
     answer_types = load_task(card.labels, card.task).answer_types
-    example = {"text": ["A text to classify."]} | (
-        {"pair": ["Its second text."]} if card.job["data"].get("pair") else {}
-    )
+    paired = bool(card.job["data"].get("pair"))
+    example = {"text": ["A text to classify."]} | ({"pair": ["Its second text."]} if paired else {})
     signature = mlflow.models.ModelSignature(
-        types.Schema([types.ColSpec("string", name) for name in example]),
+        # MLflow gives a plain list as the column 0, and drops any column that the signature lacks.
+        types.Schema(
+            [types.ColSpec("string", name, required=paired) for name in (("text", "pair") if paired else (0, "text"))]
+        ),
         types.Schema([types.ColSpec(kind, name) for name, kind in answer_types.items()]),
+        types.ParamSchema([types.ParamSpec("probabilities", "boolean", False)]),
     )
     mlflow.pyfunc.save_model(
         str(target),

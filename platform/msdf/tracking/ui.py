@@ -80,7 +80,7 @@ def _say_addresses(server: str, folder: StudyFolder, known: dict[str, Any], say:
         return
     listed, view = read_json(folder.mlflow_runs), snapshot(folder, read_trials(folder.record))
     say(f"The trials, best first: {server}{trials_page(listed['experiment_id'], listed['view'])}")
-    metric, runs = view.job.search.metric, listed["runs"]
+    metric, runs = view.job.metric, listed["runs"]
     scores = {runs.get(str(trial.number)): trial.last_score(metric) for trial in view.trials}
     merits = {run: view.task.merit(metric, score) for run, score in scores.items() if run and score is not None}
     if len(best := sorted(merits, key=lambda run: -merits[run])[:MOST_COMPARED]) > 1:

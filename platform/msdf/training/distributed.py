@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, distributed
 
+from msdf.config.schema import Job
+
 
 @dataclass(frozen=True)
 class DistributedContext:
@@ -49,6 +51,11 @@ class DistributedContext:
         for parameter, grad, users in zip(parameters, sums, used.tolist(), strict=True):
             parameter.grad = grad.view_as(parameter) if users else None
         return total[0]
+
+
+def device_for(job: Job) -> torch.device:
+    """For work that the calling process does itself."""
+    return torch.device("cpu") if job.resources.gpus_per_worker == 0 else best_device()
 
 
 def best_device() -> torch.device:

@@ -8,23 +8,21 @@ import torch
 
 from msdf.config.schema import Job
 from msdf.models.adapters import merged
-from msdf.models.token_arrays import TokenArrays
 from msdf.tasks.task import Scores
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.learner import Learner
-from msdf.training.sampling import epoch_order
 
 Weights = dict[str, np.ndarray]
 _CALIBRATED = {"temperature", "threshold"}
 
 
-def mean_of(models: Iterable[Mapping[str, np.ndarray]]) -> Weights:
-    """Whole numbers, such as a count in a user's head, stay the first model's."""
+def mean_of(models: Iterable[Mapping[str, np.ndarray]], counted: int = 1) -> Weights:
+    """The first model stands for `counted`. Whole numbers, such as a count in a user's head, stay that one's."""
     mean: Weights = {}
-    for count, weights in enumerate(models, 1):
+    for count, weights in enumerate(models, counted):
         for name, array in weights.items():
-            if count == 1:
+            if count == counted:
                 mean[name] = array.copy()
             elif array.dtype.kind == "f":
                 mean[name] += (array - mean[name]) / count
@@ -32,10 +30,7 @@ def mean_of(models: Iterable[Mapping[str, np.ndarray]]) -> Weights:
 
 
 def _with_validation_rows(inputs: Inputs) -> Inputs:
-    train, more = inputs.tokens["train"], inputs.tokens["validation"]
-    tokens = TokenArrays(np.append(train.ids, more.ids), np.append(train.offsets, train.offsets[-1] + more.offsets[1:]))
-    if train.firsts is not None and more.firsts is not None:
-        tokens = replace(tokens, firsts=np.append(train.firsts, more.firsts))
+    tokens = inputs.tokens["train"].followed_by(inputs.tokens["validation"])
     labels = np.concatenate([inputs.labels["train"], inputs.labels["validation"]])
     return replace(inputs, tokens={"train": tokens}, labels={"train": labels})
 
@@ -48,13 +43,10 @@ class Finisher:
 
     def calibrated(self, weights: Weights) -> tuple[Weights, Scores | None]:
         """With their scores on validation, unless they predict NaN."""
-        plain = self.job.model_copy(update={"train": self.job.train.model_copy(update={"lora_rank": 0})})
-        learner = Learner(plain, self.inputs, self.context, self.heartbeat)
-        learner.model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+        learner = Learner.holding(weights, self.job, self.inputs, self.context, self.heartbeat)
         predicted, labels = learner.calibrate()[0], self.inputs.labels["validation"]
-        return merged(learner.model.state_dict()), self.inputs.task.score(labels, predicted) if np.isfinite(
-            predicted
-        ).all() else None
+        scores = self.inputs.task.score(labels, predicted) if np.isfinite(predicted).all() else None
+        return merged(learner.model.state_dict()), scores
 
     def refitted(self, weights: Weights, epochs: float) -> Weights:
         """The mean of `weights` and of a new run from their start, on the training and validation rows.
@@ -63,15 +55,10 @@ class Finisher:
         """
         start = Learner(self.job, self.inputs, self.context, self.heartbeat)
         start.warm_start()
-        learner = Learner(self.job, inputs := _with_validation_rows(self.inputs), self.context, self.heartbeat)
+        learner = Learner(self.job, _with_validation_rows(self.inputs), self.context, self.heartbeat)
         learner.model.load_state_dict(start.model.state_dict())
         del start
-        size = learner.config.batch_size
-        for step in range(round(epochs * learner.steps_per_epoch)):
-            epoch, place = divmod(step, learner.steps_per_epoch)
-            if not place:
-                order = epoch_order(inputs.task, learner.rows, inputs.labels["train"], learner.config, epoch)
-            learner.update(order[place * size : (place + 1) * size], step)
-        return mean_of(
-            [weights, merged(learner.model.state_dict()) | {key: weights[key] for key in weights.keys() & _CALIBRATED}]
-        )
+        for step, batch in zip(range(round(epochs * learner.steps_per_epoch)), learner.batches(), strict=False):
+            learner.update(batch, step)
+        calibration = {key: weights[key] for key in weights.keys() & _CALIBRATED}
+        return mean_of([weights, merged(learner.model.state_dict()) | calibration])

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -22,8 +22,8 @@ from msdf.models.probe import LinearProbe
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.optimizer import cycle_factor, make_optimizer, take_step
-from msdf.training.sampling import drop_tokens
-from msdf.training.warm_start import fit_probe, probe_rows
+from msdf.training.sampling import batches_from, drop_tokens, training_rows
+from msdf.training.warm_start import carry_head, fit_probe, probe_rows
 
 T = TypeVar("T")
 _KEPT_PROBES = 8
@@ -35,6 +35,21 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 class Learner:
+    @classmethod
+    def holding(
+        cls,
+        weights: dict[str, np.ndarray],
+        job: Job,
+        inputs: Inputs,
+        context: DistributedContext,
+        heartbeat: Callable[[], None],
+    ) -> "Learner":
+        """To predict with a finished model's weights, in which any adapters are merged."""
+        plain = job.model_copy(update={"train": job.train.model_copy(update={"lora_rank": 0})})
+        learner = cls(plain, inputs, context, heartbeat)
+        learner.model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+        return learner
+
     def __init__(
         self, job: Job, inputs: Inputs, context: DistributedContext, heartbeat: Callable[[], None] = lambda: None
     ) -> None:
@@ -44,8 +59,7 @@ class Learner:
         self.max_length = config.max_length
         self.tokens = {split: replace(each, long_texts=config.long_texts) for split, each in inputs.tokens.items()}
         task, targets = inputs.task, inputs.labels["train"]
-        chosen = task.training_rows(targets, config)
-        self.rows = np.arange(len(targets)) if chosen is None else chosen
+        self.rows = training_rows(task, targets, config)
         self.steps_per_epoch = math.ceil(len(self.rows) / config.batch_size)
         self.cycle_ends = [self.steps_per_epoch * epochs for epochs in config.cycle_ends]
         self.steps = self.cycle_ends[-1]
@@ -61,6 +75,8 @@ class Learner:
             inputs.encoder_spec, job.model, task.outputs, packed, config.seed, context.device, task.has_threshold
         )
         self.model.in_chunks = config.long_texts == "chunks"
+        if inputs.earlier_head and inputs.earlier_head.arch == job.model.arch:
+            carry_head(self.model, inputs.earlier_head)
         if config.precision == "auto":
             train_in_bf16(self.model)
         if config.lora_rank:
@@ -73,6 +89,9 @@ class Learner:
         self.row_losses = task.loss(targets[self.rows], config, context.device)
         if packed and context.device.type == "cuda":
             torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape, and batches have many
+
+    def batches(self, step: int = 0) -> Iterator[np.ndarray]:
+        return batches_from(self.inputs.task, self.rows, self.inputs.labels["train"], self.config, step)
 
     def update(self, batch: np.ndarray, step: int) -> Tensor:
         """One optimizer step on the whole group's batch. Returns its mean loss, still on the device."""
@@ -91,9 +110,9 @@ class Learner:
         logits = self._map(self.model, self.model.classes, split, rows)
         task, threshold = self.inputs.task, self.model.threshold
         predicted = task.predictions(logits).numpy()
-        return predicted if threshold is None else task.with_threshold(
-            predicted, threshold.item()
-        ), self.model.head.signals()
+        if threshold is not None:
+            predicted = task.with_threshold(predicted, threshold.item())
+        return predicted, self.model.head.signals()
 
     def calibrate(self) -> tuple[np.ndarray, dict[str, float]]:
         """Fits the model's temperature and threshold, if any. Returns what `predict` then gives for validation."""
@@ -130,8 +149,8 @@ class Learner:
         encoding = (self.model.encoder.layers, self.max_length, self.dtype, self.model.packed, self.batch_tokens)
         key = (*encoding, config.long_texts, config.remedy, config.focal_gamma, rows.tobytes())
         if not all(self.context.gather(key in self.inputs.probes)):
-            train = self._means("train", rows), torch.tensor(labels["train"][rows])
-            validation = self._means("validation"), torch.tensor(labels["validation"])
+            train = self.means("train", rows), torch.tensor(labels["train"][rows])
+            validation = self.means("validation"), torch.tensor(labels["validation"])
             loss = task.loss(labels["train"][rows], config, torch.device("cpu"))
             probe = fit_probe(train, validation, task.outputs, loss, self.heartbeat)
             if len(self.inputs.probes) == _KEPT_PROBES:
@@ -139,7 +158,7 @@ class Learner:
             self.inputs.probes[key] = self.context.from_leader(probe), validation[0]
         return self.inputs.probes[key]
 
-    def _means(self, split: str, rows: np.ndarray | None = None) -> Tensor:
+    def means(self, split: str, rows: np.ndarray | None = None) -> Tensor:
         return self._map(self.model.mean_vectors, self.model.encoder.width, split, rows)
 
     def _map(self, compute: Callable[..., Tensor], width: int, split: str, rows: np.ndarray | None = None) -> Tensor:

@@ -3,7 +3,7 @@
 import io
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,11 +12,10 @@ import torch
 
 from msdf.config.schema import Job
 from msdf.models.adapters import merged
-from msdf.tasks.task import noise_margin
 from msdf.training.distributed import DistributedContext
 from msdf.training.inputs import Inputs
 from msdf.training.learner import Learner
-from msdf.training.sampling import epoch_order, rung_rows
+from msdf.training.sampling import rung_rows
 
 
 class Diverged(Exception):
@@ -51,13 +50,13 @@ class TrialRun:
     def __init__(
         self, job: Job, inputs: Inputs, context: DistributedContext, after_batch: Callable[[], None] = lambda: None
     ) -> None:
-        self.config, self.metric, self.inputs, self.device = job.train, job.search.metric, inputs, context.device
+        self.config, self.metric, self.inputs, self.device = job.train, job.metric, inputs, context.device
         self.learner = Learner(job, inputs, context, after_batch)
         self.steps = self.learner.steps
         evaluations = self.steps // self.learner.steps_per_epoch * self.config.evals_per_epoch
         self.evaluation_steps = {math.ceil(self.steps * (n + 1) / evaluations) for n in range(evaluations)}
         self._progress = _Progress()
-        self._order: dict[int, np.ndarray] = {}  # the present epoch's rows
+        self._batches = self.learner.batches()
         self._evaluated: dict[int, np.ndarray] = {}  # the last evaluation's predictions, by its step
 
     @property
@@ -67,6 +66,13 @@ class TrialRun:
     @property
     def done(self) -> bool:
         return self.step == self.steps or self._progress.evaluations_since_best == self.config.patience
+
+    def rung_steps(self, percents: Sequence[int]) -> dict[int, int]:
+        """By step, the percents at which a scheduler may stop it."""
+        return {step: percent for percent in percents if (step := math.ceil(self.steps * percent / 100)) < self.steps}
+
+    def predict_frozen(self, with_test: bool) -> dict[str, np.ndarray]:
+        return self.learner.predict_frozen(with_test)
 
     def warm_start(self) -> None:
         """`run_until` does this itself. A caller can do it first, to keep it out of the time of the steps."""
@@ -80,7 +86,7 @@ class TrialRun:
         while self.step < step and not self.done:
             if self.step in self.learner.cycle_ends:
                 self._restart()
-            losses.append(self.learner.update(self._next_batch(), self.step))
+            losses.append(self.learner.update(next(self._batches), self.step))
             self._progress.step += 1
             if self.step in self.evaluation_steps or self.step == step:
                 self._add_losses(losses)
@@ -112,6 +118,7 @@ class TrialRun:
         if state.get("scaler"):  # only from a run in fp16
             self.learner.scaler.load_state_dict(state["scaler"])
         self._progress, self._evaluated = _Progress(**state["progress"]), {}
+        self._batches = self.learner.batches(self.step)
 
     def best(self) -> dict[str, Any]:
         """The best evaluation's scores and epoch, and the model's cost."""
@@ -144,13 +151,6 @@ class TrialRun:
         self._load_moments({})
         self._progress.top_merit, self._progress.evaluations_since_best = None, 0
 
-    def _next_batch(self) -> np.ndarray:
-        epoch, place = divmod(self.step, self.learner.steps_per_epoch)
-        if epoch not in self._order:
-            task, labels = self.inputs.task, self.inputs.labels["train"]
-            self._order = {epoch: epoch_order(task, self.learner.rows, labels, self.config, epoch)}
-        return self._order[epoch][place * self.config.batch_size : (place + 1) * self.config.batch_size]
-
     def _add_losses(self, losses: list[torch.Tensor]) -> None:
         """Several steps' at once, as reading a loss makes the host wait for the device."""
         for loss in torch.stack(losses).tolist():
@@ -177,10 +177,8 @@ class TrialRun:
         cost = {"inference_ms": min(milliseconds, progress.best.get("inference_ms", math.inf))}
         if progress.top_merit is None:  # after a restart, or in a checkpoint of 0.1.0
             progress.top_merit = self._merit(progress.best["validation"]) if progress.best else -math.inf
-        lead, margin = (
-            progress.top_merit - self._merit(scores),
-            noise_margin(len(predicted), self.config.epoch_margin or 0) * self.inputs.task.unit(self.metric),
-        )
+        lead = progress.top_merit - self._merit(scores)
+        margin = self.inputs.task.noise_margin(self.metric, len(predicted), self.config.epoch_margin or 0)
         if lead < 0 or not progress.best:
             progress.evaluations_since_best, progress.top_merit = 0, self._merit(scores)
         if lead < margin or not progress.best:

@@ -1,4 +1,4 @@
-"""What the frozen encoder already knows: its mean vectors, and the linear probe that fits them best."""
+"""What a trial starts from: the linear probe that best fits the frozen encoder's vectors, or a saved model's head."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from msdf.models.classifier import Classifier
 from msdf.models.probe import LinearProbe
 from msdf.tasks.baseline import probe_row_limit
 from msdf.tasks.task import Loss
+from msdf.training.inputs import EarlierHead
 
 PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01)  # scikit-learn's 1/C; strongest first, as each fit starts from the last
 _ITERATIONS = 50
+
+
+def carry_head(model: Classifier, earlier: EarlierHead) -> None:
+    """Takes every tensor that fits. Of those with a row for each output, it takes the rows of the labels it had."""
+    with torch.device("meta"):
+        wider = type(model.head)(model.encoder.width, model.classes + 1, model.options).state_dict()
+    known = np.flatnonzero(earlier.outputs >= 0)
+    for name, tensor in model.head.state_dict().items():
+        if name not in earlier.weights:
+            continue
+        old = torch.tensor(earlier.weights[name], device=tensor.device)
+        if wider[name].shape == tensor.shape == old.shape:
+            tensor.copy_(old)
+        elif wider[name].shape != tensor.shape and old.shape[1:] == tensor.shape[1:]:
+            tensor[known] = old[earlier.outputs[known]]
 
 
 def probe_rows(rows: np.ndarray, outputs: int) -> np.ndarray:

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from msdf.config.plugins import import_object
 from msdf.config.schema import ModelConfig
 from msdf.models.heads.options import BUILT_IN, HeadOptions
 from msdf.models.packing import Tokens
+from msdf.plugins import import_object
 
 
 class Head(nn.Module):

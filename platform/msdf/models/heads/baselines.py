@@ -48,7 +48,7 @@ class AttentionPool(Head):
     def forward(self, tokens: Tokens) -> Tensor:
         pad, mask = tokens.layout.pad, tokens.mask
         hidden = self.project(tokens.packed)
-        scores = pad(self.query(hidden)) @ pad(self.key(hidden)).mT / hidden.shape[1] ** 0.5
+        scores = pad(self.query(hidden)) @ pad(self.key(hidden)).transpose(1, 2) / hidden.shape[1] ** 0.5
         attention = scores.masked_fill(~mask[:, None], -torch.inf).softmax(-1)
         even = (mask / mask.sum(1, keepdim=True))[:, None]
         weights = self.alpha * even + (1 - self.alpha) * (even @ attention)
@@ -131,7 +131,7 @@ class Dpcnn(Head):
         tokens = self.first(tokens.like(self.region(tokens.windows(1, 1).flatten(1))))
         for block in self.blocks:
             pooled = tokens.like(tokens.windows(0, 2, -torch.inf).amax(1))
-            tokens = block(pooled.select(tokens.layout.positions % 2 == 0))
+            tokens = block(pooled.sliced(0, 2))
         return self.classify(tokens.max())
 
 

@@ -83,7 +83,7 @@ class Bmha(nn.Module):
         self.classify = nn.Linear(2 * size, classes)
 
     def forward(self, tokens: Tokens) -> Tensor:
-        rest = tokens.select(tokens.layout.positions > 0)
+        rest = tokens.sliced(1)
         return self.classify(self.gru.final_states(rest.like(self.narrow(self.attention(rest)))))
 
 

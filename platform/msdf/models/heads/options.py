@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, PositiveInt
 
 from msdf.config.base import Section, Settings
-from msdf.config.plugins import import_object, is_plugin
 from msdf.errors import UserError, nearest
+from msdf.plugins import import_object, is_plugin
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
-"""The saved model's folder: msdf.json, model.safetensors, tokenizer.json, and head.py for a user's own head."""
+"""The saved model's folder. docs/prediction.md lists its files."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,9 @@ from msdf.errors import UserError, first_line
 from msdf.files import partial_name, read_json, replacing, write_json, write_text
 
 FORMAT = 1
-FILES = CARD, WEIGHTS, TOKENIZER, HEAD = "msdf.json", "model.safetensors", "tokenizer.json", "head.py"
+CARD, WEIGHTS, TOKENIZER, HEAD, SEEN = "msdf.json", "model.safetensors", "tokenizer.json", "head.py", "seen.npy"
+FILES = CARD, WEIGHTS, TOKENIZER, HEAD, SEEN
+GRAPH = "model.onnx"  # which an exported folder has in place of the weights
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,28 @@ class Card:
     checksums: dict[str, str] = field(default_factory=dict)  # SHA-256, by file
     format: int = FORMAT
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its weights are its trial's own."""
+        return not (self.average or self.refit)
 
-def _checksum(path: Path) -> str:
+    @property
+    def is_exported(self) -> bool:
+        return GRAPH in self.checksums
+
+
+def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def save_model(
-    folder: Path, card: Card, weights: dict[str, np.ndarray], tokenizer: Tokenizer, head_source: str | None
+    folder: Path,
+    card: Card,
+    weights: dict[str, np.ndarray],
+    tokenizer: Tokenizer,
+    head_source: str | None,
+    seen: np.ndarray | None = None,
 ) -> None:
     """The folder appears whole or not at all. Files that a user added to an earlier one are kept."""
     scratch, old = folder.with_name(partial_name(folder.name)), folder.with_name(f".replaced-{folder.name}")
@@ -59,8 +76,10 @@ def save_model(
         with replacing(scratch / WEIGHTS) as path:
             # safetensors takes an array's memory as it lies, which would scramble a transposed one.
             path.write_bytes(save({name: np.asarray(array, order="C") for name, array in weights.items()}))
-        checksums = {name: _checksum(scratch / name) for name in (TOKENIZER, WEIGHTS)}
+        checksums = {name: checksum(scratch / name) for name in (TOKENIZER, WEIGHTS)}
         write_json(scratch / CARD, asdict(replace(card, checksums=checksums)))
+        if seen is not None:
+            np.save(scratch / SEEN, seen)
         if head_source is not None:
             write_text(scratch / HEAD, head_source)
         if folder.exists():
@@ -71,11 +90,24 @@ def save_model(
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def find_model(path: Path) -> Path:
+def model_in(path: Path) -> Path | None:
     """The model's folder, given that, its study's, or that of an MLflow model."""
-    for folder in (path, path / "model", path / "data" / "model"):
-        if (folder / CARD).is_file():
-            return folder
+    folders = (path, path / "model", path / "data" / "model")
+    return next((folder for folder in folders if os.path.isfile(folder / CARD)), None)
+
+
+def whole_card(folder: Path) -> Card | None:
+    """None unless the folder holds a model that is as it was saved."""
+    try:
+        verify(folder, card := read_card(folder))
+    except UserError:
+        return None
+    return card
+
+
+def find_model(path: Path) -> Path:
+    if folder := model_in(path):
+        return folder
     if (path / "study.json").is_file():
         raise UserError(f"The study in '{path}' has saved no model yet. Run its command again to finish it.")
     if (path / WEIGHTS).is_file() or (path / "model" / WEIGHTS).is_file():
@@ -107,7 +139,7 @@ def read_card(folder: Path) -> Card:
 
 def verify(folder: Path, card: Card) -> None:
     """Compare the checksums. A changed byte or another model's tokenizer would load, and give wrong answers."""
-    for name in (TOKENIZER, WEIGHTS):
+    for name in (TOKENIZER, GRAPH if card.is_exported else WEIGHTS):
         with reading(folder, name) as path:
-            if name in card.checksums and _checksum(path) != card.checksums[name]:
+            if name in card.checksums and checksum(path) != card.checksums[name]:
                 raise UserError(f"The model in '{folder}' is damaged: {name} is not as it was saved. Copy it again.")

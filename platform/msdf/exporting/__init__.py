@@ -1,0 +1,1 @@
+"""A saved model as a folder for other runtimes. Start at `folder.export`."""

@@ -1,0 +1,72 @@
+"""A model as an ONNX graph, in float32 or with its large products in int8."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from msdf.errors import UserError, first_line
+from msdf.models.padded import PaddedClassifier
+from msdf.serving.exported import import_extra
+from msdf.serving.predictor import Predictor
+from msdf.tasks.task import Task
+
+_MOST_BYTES = 2**31 - 2**24  # of one protobuf message, less room for the graph itself
+_OPSET = 17
+
+
+class _Graph(nn.Module):
+    """A regression's logit is in the user's units, as Transformers has it."""
+
+    def __init__(self, model: PaddedClassifier, task: Task) -> None:
+        super().__init__()
+        self.model, self.task = model, task
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.model(*inputs)
+        predictions = self.task.predictions(logits)
+        return predictions, predictions.clone() if self.task.problem_type == "regression" else logits
+
+
+def write_graph(model: Predictor, path: Path) -> None:
+    onnx, graph = import_extra("onnx"), _Graph(PaddedClassifier(model.build(packed=False)), model.task).eval()
+    if (size := 4 * sum(weight.numel() for weight in graph.parameters())) > _MOST_BYTES:
+        raise UserError(f"The model has {size / 1e9:.1f} GB of weights, and one ONNX file holds 2.1.")
+    # Of unequal lengths, or Transformers would leave the mask out of the trace.
+    mask = (torch.arange(3) < torch.tensor([[3], [2]])).long()
+    inputs = {"input_ids": mask * 2, "attention_mask": mask} | ({"token_type_ids": mask * 0} if model.segments else {})
+    outputs = ["value" if model.task.problem_type == "regression" else "probabilities", "logits"]
+    axes = {name: {0: "texts", 1: "tokens"} for name in inputs} | {name: {0: "texts"} for name in outputs}
+    try:
+        # The tracing exporter takes a second where the newer one takes a minute, and keeps a GRU as one operator.
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            names = {"input_names": list(inputs), "output_names": outputs, "dynamic_axes": axes}
+            torch.onnx.export(graph, tuple(inputs.values()), path, dynamo=False, opset_version=_OPSET, **names)  # type: ignore[arg-type]
+    except OSError:
+        raise
+    except Exception as error:  # a user's head, or an encoder's own code, may use anything
+        raise UserError(f"This model cannot be exported: {type(error).__name__}: {first_line(error)}") from error
+    onnx.checker.check_model(path)
+
+
+def quantize(source: Path, target: Path, outputs: int) -> None:
+    """Weights get 7 bits, as 8 overflow on CPUs without VNNI. The layers that give the logits stay in float32."""
+    onnx, quantization = import_extra("onnx"), import_extra("onnxruntime.quantization")
+    graph = onnx.load(source)
+    shapes = {weight.name: list(weight.dims) for weight in graph.graph.initializer}
+    products = (node for node in graph.graph.node if node.op_type in ("MatMul", "Gemm"))
+    last = [node.name for node in products if outputs in shapes.get(node.input[1], ())]
+    logging.disable(logging.WARNING)  # its advice to preprocess, which goes to the root logger
+    try:
+        quantization.quantize_dynamic(
+            graph,
+            target,
+            op_types_to_quantize=["MatMul"],
+            nodes_to_exclude=[*last, *(f"{name}_MatMul" for name in last)],
+            per_channel=True,
+            reduce_range=True,
+        )
+    finally:
+        logging.disable(logging.NOTSET)

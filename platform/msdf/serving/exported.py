@@ -1,0 +1,68 @@
+"""An exported model, computed by ONNX Runtime. Imports no torch."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+
+from msdf.errors import UserError
+from msdf.files import read_json
+from msdf.models import saved
+from msdf.models.token_arrays import TokenArrays, split_chunks
+from msdf.serving.model import Model
+
+LABELS = "labels.json"
+_BATCH_TOKENS = 512
+
+
+def import_extra(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise UserError(
+            f"This needs {name.partition('.')[0]}, from msdf's onnx extra: pip install 'msdf[onnx]'"
+        ) from None
+
+
+class Exported(Model):
+    def __init__(self, path: Path) -> None:
+        self._runtime = import_extra("onnxruntime")
+        super().__init__(path)
+        with saved.reading(self.folder, LABELS) as file:
+            described = read_json(file)
+            self.threshold, self._pad = described["threshold"], described["pad_token_id"]
+        # Python's own count of CPUs, and so ONNX Runtime's, ignores a container's limit.
+        self._cpus = joblib.cpu_count()
+        with saved.reading(self.folder, saved.GRAPH) as file:
+            options = self._runtime.SessionOptions()
+            options.intra_op_num_threads = self._cpus
+            self._session = self._runtime.InferenceSession(file, options, ["CPUExecutionProvider"])
+
+    def _predict(self, tokens: TokenArrays) -> np.ndarray:
+        batches = list(tokens.batches(np.arange(len(tokens)), self.max_length, _BATCH_TOKENS))
+        parts = [self._run(*tokens.take(batch, self.max_length)) for batch in batches]
+        return np.concatenate(parts)[np.argsort(np.concatenate(batches))]
+
+    def _run(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        if self.long_texts != "chunks":
+            return self._session.run(None, self._padded(ids, lengths))[0]
+        from scipy.special import expit, softmax
+
+        sizes, text, shares = split_chunks(ids, lengths)
+        logits = self._session.run(None, self._padded(ids, sizes))[1]
+        logits = np.add.reduceat(logits * shares[:, None], np.searchsorted(text, np.arange(len(lengths))))
+        if self.task.problem_type == "regression":
+            return logits
+        return expit(logits) if self.task.problem_type == "multi_label_classification" else softmax(logits, 1)
+
+    def _padded(self, ids: np.ndarray, lengths: np.ndarray) -> dict[str, np.ndarray]:
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        padded = np.full(mask.shape, self._pad, np.int64)
+        padded[mask] = ids
+        inputs = {"input_ids": padded, "attention_mask": mask.astype(np.int64)}
+        if self.segments:
+            closing = (padded == ids[-1]) & mask
+            inputs["token_type_ids"] = ((closing.cumsum(1) > closing) & mask).astype(np.int64)
+        return inputs
