@@ -127,6 +127,9 @@ def test_int8_is_measured_on_validation_and_predicts_without_torch(quick, tmp_pa
     printed = subprocess.check_output([sys.executable, "-c", program, "predict", tmp_path / "out", file], text=True)
     assert printed == command("predict", tmp_path / "out", file).out
     assert msdf.evaluate(tmp_path / "out", file)["rows"] == 30
+    many = [text for text, _ in sample_rows(2000)]  # enough for a batch on each core
+    ours, saved = (msdf.load(tmp_path / name).predict_proba(many) for name in ("out", "study"))
+    assert np.abs(ours - saved).mean() < 0.02
 
 
 OWN_HEAD = """

@@ -1,6 +1,8 @@
 """An exported model, computed by ONNX Runtime. Imports no torch."""
 
 import importlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from msdf.models.token_arrays import TokenArrays, split_chunks
 from msdf.serving.model import Model
 
 LABELS = "labels.json"
-_BATCH_TOKENS = 512
+_BATCH_TOKENS, _BATCHES_A_CORE = 512, 8
 
 
 def import_extra(name: str) -> Any:
@@ -36,22 +38,37 @@ class Exported(Model):
         # Python's own count of CPUs, and so ONNX Runtime's, ignores a container's limit.
         self._cpus = joblib.cpu_count()
         with saved.reading(self.folder, saved.GRAPH) as file:
-            options = self._runtime.SessionOptions()
-            options.intra_op_num_threads = self._cpus
-            self._session = self._runtime.InferenceSession(file, options, ["CPUExecutionProvider"])
+            self._graph = file.read_bytes()  # as the folder may be gone when the second session is wanted
+            self._session = self._open(self._cpus)
+
+    def _open(self, threads: int) -> Any:
+        options = self._runtime.SessionOptions()
+        options.intra_op_num_threads = threads
+        return self._runtime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
+
+    @cached_property
+    def _one_thread(self) -> Any:
+        """For a batch on each core, which leaves none idle during a batch's small operators."""
+        return self._open(1)
 
     def _predict(self, tokens: TokenArrays) -> np.ndarray:
         batches = list(tokens.batches(np.arange(len(tokens)), self.max_length, _BATCH_TOKENS))
-        parts = [self._run(*tokens.take(batch, self.max_length)) for batch in batches]
+        taken = (tokens.take(batch, self.max_length) for batch in batches)
+        if len(batches) < _BATCHES_A_CORE * self._cpus:
+            parts = [self._run(self._session, each) for each in taken]
+        else:
+            with ThreadPoolExecutor(self._cpus) as pool:
+                parts = list(pool.map(partial(self._run, self._one_thread), taken))
         return np.concatenate(parts)[np.argsort(np.concatenate(batches))]
 
-    def _run(self, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    def _run(self, session: Any, batch: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        ids, lengths = batch
         if self.long_texts != "chunks":
-            return self._session.run(None, self._padded(ids, lengths))[0]
+            return session.run(None, self._padded(ids, lengths))[0]
         from scipy.special import expit, softmax
 
         sizes, text, shares = split_chunks(ids, lengths)
-        logits = self._session.run(None, self._padded(ids, sizes))[1]
+        logits = session.run(None, self._padded(ids, sizes))[1]
         logits = np.add.reduceat(logits * shares[:, None], np.searchsorted(text, np.arange(len(lengths))))
         if self.task.problem_type == "regression":
             return logits
