@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msdf import plugins
-from msdf.config.request import JobSource, Request, is_job_file, make_request, parse_overrides
+from msdf.config.request import WHOLE_FILE, JobSource, Request, is_job_file, make_request, parse_overrides
 from msdf.config.schema import DataConfig, flatten, make_job
 from msdf.environment import silence_telemetry
 from msdf.errors import UserError
@@ -150,15 +150,22 @@ def train_here(folder: Path, settings: dict[str, Any]) -> None:
 
 def audit(job: JobSource = None, *overrides: str, **sections: Any) -> list[dict[str, Any]]:
     """The train file's rows, those whose labels are most likely wrong first. `job` may be that file, or a study."""
-    if isinstance(job, str | os.PathLike) and (first := Path(job, "trials", "0.yaml")).is_file():
-        job = first
+    if isinstance(job, str | os.PathLike) and os.path.isfile(Path(job, "study.json")):
+        from msdf.search.folder import StudyFolder
+
+        stored = StudyFolder(Path(job)).header()["job"]  # of which it takes nothing that could name code to run
+        job = {"data": stored["data"], "model": {key: stored["model"][key] for key in ("encoder", "revision")}}
     elif isinstance(job, str | os.PathLike) and os.path.exists(job) and not is_job_file(job):
         job = {"data.train": os.fspath(job)}
     request = _request(job, overrides, sections)
-    whole = {"data.split": "none", "data.test_share": 0, "data.folds": request.job.data.folds or _AUDIT_FOLDS}
-    whole |= dict.fromkeys(["out", "data.validation", "data.test", "data.time"])
-    request = replace(request, pinned=request.pinned | whole, home=Path())
-    plan = _plan("train", request)
+    whole = flatten({"data": WHOLE_FILE}) | {"data.folds": _AUDIT_FOLDS, "out": None}
+    chosen = {key: value for key, value in request.pinned.items() if key in ("data.max_rows", "data.folds")}
+    plan = _plan("train", replace(request, pinned=request.pinned | whole | chosen, home=Path()))
+    from msdf.serving.files import note
+
+    found = plan.tokenized.corpus.report
+    for text in [*found.notes[:-1], *(f"Left out {rows:,}: {reason}." for reason, rows in found.dropped.items())]:
+        note(text)
     from msdf.search.audit import audit
 
     return audit(plan)

@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from msdf import api
-from msdf.config.schema import DEFAULT_ENCODER
+from msdf.config.schema import DEFAULT_ENCODER, flatten
 from msdf.errors import UserError
 from msdf.serving.model import Model
 
@@ -47,9 +47,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         seed = self.random_state
         job: dict[str, Any] = {"model.encoder": self.encoder, "model.arch": self.arch, "train.epochs": self.epochs}
         job["seed"] = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31)
-        job = {key: value for key, value in job.items() if value is not None} | (self.settings or {})
-        if "data.positive" in job:
-            job["data.positive"] = str(list(classes).index(job["data.positive"]))
+        job = {key: value for key, value in job.items() if value is not None} | flatten(self.settings or {})
+        for key in job.keys() & {"data.positive", "train.rare_class"}:  # msdf sees each class as its place
+            job[key] = str(list(map(str, classes)).index(str(job[key])))
         job |= {"data.train": pd.DataFrame({"text": texts, "label": codes}), "data.text": "text", "data.label": "label"}
         job |= {"data.task": "classification", "data.test_share": 0}
         with tempfile.TemporaryDirectory(prefix="msdf-") as scratch:
@@ -57,7 +57,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             try:
                 if self.trials > 1 or self.out:
                     verb = api.tune if self.trials > 1 else api.train
-                    verb(None, quiet=True, out=out, **job | {"search.trials": self.trials})
+                    job |= {"search.trials": self.trials, "out": out}
+                    out = Path(verb(None, quiet=True, **job)["out"])
                 else:
                     api.train_here(out / "model", job)
             except UserError as error:

@@ -65,6 +65,13 @@ def test_the_latest_rows_are_held_out(write, form):
     }
 
 
+def test_folds_never_train_on_rows_later_than_test(write):
+    file = dated(write, str)
+    assert days(load(file, time="when", folds=2))["test"] == [18, 19]
+    with pytest.raises(UserError, match="could be later than the test rows"):
+        load(file, time="when", folds=2, validation=write([("day 30", "a")], "later.csv"))
+
+
 def test_rows_without_a_time_or_repeated_later_are_dropped_and_counted(write):
     corpus = load(dated(write, str, [("day 3 undated", "a", ""), ("day 19 note 79", "b", 0)]), time="when")
     assert corpus.report.dropped == {"no time": 1, "text or group also in a later split": 1}

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shutil
 import subprocess
 import sys
 
@@ -130,6 +131,16 @@ def test_int8_is_measured_on_validation_and_predicts_without_torch(quick, tmp_pa
     many = [text for text, _ in sample_rows(2000)]  # enough for a batch on each core
     ours, saved = (msdf.load(tmp_path / name).predict_proba(many) for name in ("out", "study"))
     assert np.abs(ours - saved).mean() < 0.02
+
+
+def test_int8_survives_a_channel_that_is_far_larger_than_the_rest(encoder, tmp_path):
+    folder, plain = shutil.copytree(encoder, tmp_path / "encoder"), transformers.AutoModel.from_pretrained(encoder)
+    for layer in plain.encoder.layer:
+        layer.intermediate.dense.bias.data[0], layer.output.dense.weight.data[:, 0] = 300, 0
+    plain.save_pretrained(folder)
+    model = trained(tmp_path / "model", str(folder))
+    msdf.export(model.folder, tmp_path / "out", int8=True)
+    assert np.abs(msdf.load(tmp_path / "out").predict_proba(TEXTS) - model.predict_proba(TEXTS)).mean() < 0.02
 
 
 OWN_HEAD = """

@@ -46,6 +46,17 @@ def test_asha_stops_trials_and_callbacks_see_what_the_record_holds(quick, tmp_pa
 
 
 @pytest.mark.slow
+def test_a_tuned_ablation_with_folds_and_an_own_metric_runs_on_real_workers(quick, tmp_path):
+    (tmp_path / "mine.py").write_text("def misses(y_true, y_pred):\n    return (y_true != y_pred).mean()")
+    job = [*quick, "data.folds=2", f"search.metric={tmp_path}/mine.py:misses", "ablation.tune=2", "ablation.seeds=2"]
+    summary = msdf.ablate(*job, "ablation.plan={full: {}, plain: {model.arch: cls}}", out=tmp_path / "out")
+    assert len(summary["history"]) == 8 and not summary["trials"]["failed"] and summary["mlflow"]["error"] is None
+    assert [each["mean"] for each in summary["variants"]] == pytest.approx(
+        [1 - each["scores"]["accuracy"] for each in summary["variants"]]
+    )
+
+
+@pytest.mark.slow
 def test_hyperband_pauses_trials_and_they_go_on_to_the_same_numbers(quick, tmp_path):
     spy, out, faults = Spy(), tmp_path / "out", Faults(tmp_path)
     space = "search.space={model.fault: [none, none-a, none-b, none-c, none-d, none-e]}"

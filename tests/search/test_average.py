@@ -46,8 +46,8 @@ def unseen(tmp_path_factory):
 @pytest.fixture
 def search(quick, unseen, in_process, tmp_path):
     job = [*quick, SPACE, "search.prune=false", "train.lr=3e-3", f"data.test={unseen}"]
-    return lambda trials, refit="false": msdf.tune(
-        *job, f"search.trials={trials}", f"search.refit={refit}", f"out={tmp_path}"
+    return lambda trials, refit="false", *more: msdf.tune(
+        *job, *more, f"search.trials={trials}", f"search.refit={refit}", f"out={tmp_path}"
     )
 
 
@@ -81,6 +81,7 @@ def test_the_saved_model_is_the_mean_and_the_test_score_is_its_own_as_the_search
     assert first["mlflow"]["model_uri"] != summary["mlflow"]["model_uri"]
     assert {each.tobytes() for each in logged} == {own_weights[0].tobytes(), saved[WEIGHT].tobytes()}
 
+    assert search(3, "false", "search.average=6")["best"] == best
     shutil.rmtree(tmp_path / "model")
     assert search(3)["best"]["average"] is None
     assert np.array_equal(load_file(tmp_path / "model/model.safetensors")[WEIGHT], own_weights[best["trial"]])

@@ -1,5 +1,6 @@
 """Going on from an earlier search or a saved model, comparing models, and auditing labels."""
 
+import json
 import shutil
 
 import numpy as np
@@ -9,6 +10,9 @@ import torch
 from sklearn.metrics import accuracy_score
 
 import msdf
+from msdf import api
+from msdf.config.request import parse_overrides
+from msdf.search.lineage import seen_by
 from msdf.training.distributed import DistributedContext
 from msdf.training.learner import Learner
 from tests.serving.studies import command, study
@@ -106,6 +110,17 @@ def test_compare_gives_paired_verdicts(quick, earlier, tmp_path, in_process):
     assert "has trained on 240" in command("compare", tmp_path / "weak", earlier, quick[0].replace("train", "test")).err
 
 
+def test_compare_refuses_scores_that_measure_other_things(quick, tmp_path):
+    for name in ("fruit", "tool"):
+        api.train_here(tmp_path / name, parse_overrides([*quick, "train.epochs=1", f"data.positive={name}"]))
+    models, frame = (tmp_path / "fruit", tmp_path / "tool"), pd.DataFrame(NEW, columns=["text", "label"])
+    with pytest.raises(msdf.UserError, match="differ in the class that matters"):
+        msdf.compare(*models, rows=frame)
+    assert msdf.compare(*models, rows=frame, metric="accuracy")["rows"] == len(NEW)
+    (tmp_path / "tool/seen.npy").unlink()  # and it has no study to show that its file is unchanged
+    assert len(seen_by(tmp_path / "tool")) == len(OLD)
+
+
 def test_audit_puts_flipped_labels_first_with_their_rows(encoder, tmp_path):
     fruit, tool = ("apple", "pear", "plum"), ("saw", "drill", "chisel")
     rows = [(f"{(fruit, tool)[n % 2][n % 3]} {n}", ("fruit", "tool")[n % 2]) for n in range(120)]
@@ -119,5 +134,8 @@ def test_audit_puts_flipped_labels_first_with_their_rows(encoder, tmp_path):
     }
 
 
-def test_audit_takes_a_study(earlier):
-    assert sorted(row["row"] for row in msdf.audit(earlier)) == list(range(1, 301))
+def test_audit_takes_all_of_a_studys_data_and_none_of_its_code(earlier, tmp_path):
+    header = json.loads((earlier / "study.json").read_text())
+    header["job"]["data"]["max_rows"], header["job"]["search"]["metric"] = 50, "lost.py:score"
+    (tmp_path / "study.json").write_text(json.dumps(header))
+    assert sorted(row["row"] for row in msdf.audit(tmp_path)) == list(range(1, 301))

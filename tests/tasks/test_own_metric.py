@@ -27,6 +27,10 @@ def loss(y_true, y_pred, probabilities):
 def hits(y_true, y_pred):
     return int((y_true & y_pred).sum()) / int(y_pred.sum())
 
+def picky(y_true, y_pred):
+    assert len(set(y_true)) == 2
+    return (y_true == y_pred).mean()
+
 def flat(y_true, y_pred):
     return 1
 
@@ -102,6 +106,15 @@ def test_scikit_learns_functions_work_by_name(file):
             mode,
             getattr(metrics, name)(targets, chances.argmax(1)),
         )
+
+
+def test_samples_on_which_it_raises_are_left_out(file):
+    task, targets = Classification(["a", "b"]), np.arange(200) // 199
+    predictions = np.eye(2)[targets ^ (np.arange(200) % 5 == 0)]
+    measured = OwnMetric.fitted(f"{file}:picky", None, task, targets).measure(task, targets, predictions)
+    assert measured.interval((-np.inf, np.inf)) == pytest.approx(
+        task.interval(targets, predictions, "accuracy"), abs=0.015
+    )
 
 
 def test_its_intervals_hold_the_true_score(file, monkeypatch):

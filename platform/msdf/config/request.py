@@ -27,6 +27,8 @@ LATER_SWITCHES = _PLAIN_MODEL | _PLAIN_ENDING | _LATER_KEYS | dict.fromkeys([*_L
 # With these values, a study goes on as 0.1.0 began it.
 FIRST_READING = {"data.same_text": "exact", "data.task": "classification", "data.split": "none"}
 _FIRST_TRAINING = _PLAIN_MODEL | _PLAIN_ENDING | {"search.trials": 20}
+# With these `data` keys, every labelled row of the train file is a training row.
+WHOLE_FILE = {"split": "none", "test_share": 0, "folds": 2} | dict.fromkeys(["validation", "test", "time", "max_rows"])
 FILES_OF = "the files of "
 
 

@@ -68,6 +68,11 @@ def make_splits(
     texts, splits = _usable_rows(files, targets, config, log)
     is_seen = np.zeros(len(texts), bool) if seen is None else np.isin(text_digests(texts), seen)
     if config.folds and "validation" in splits:
+        if config.time and config.test_share and "test" not in splits:
+            raise UserError(
+                "With data.folds and data.time, your validation rows could be later than the test rows. "
+                "Put all rows in one file, with data.split=none, or give data.test."
+            )
         log.notes.append("The validation rows have joined the training rows, as data.folds scores them all.")
         splits["train"] = _joined(splits["train"], splits.pop("validation"))
     splits = _drop_overlap(splits, config, log)
@@ -82,8 +87,7 @@ def make_splits(
 
 
 def _joined(train: SplitIndex, more: SplitIndex) -> SplitIndex:
-    """Rows of a file without groups or times have no group, and count as the earliest."""
-    others = vars(more) | {"times": np.full(len(more), -np.inf)}
+    train, others = replace(train, times=None), dict(vars(more))
     others["group_ids"] = np.full(len(more), -1) if more.group_ids is None else more.group_ids
     both = {name: np.concatenate([own, others[name]]) for name, own in vars(train).items() if own is not None}
     return replace(train, **both)

@@ -38,6 +38,8 @@ _READING_KEYS = ("separator", "quoting", "encoding", "header", "sheet", "pair", 
 def export(path: Path, folder: Path, to: str, int8: bool, rows: Any, trust_code: bool) -> dict[str, Any]:
     if to not in ("onnx", "transformers"):
         raise UserError(f"A model is exported to onnx or transformers, not to '{to}'.")
+    if rows is not None and not int8:
+        raise UserError("--rows is for measuring --int8, which is not set.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"'{folder}' is not empty. Give an empty or a new folder.")
     if saved.read_card(saved.find_model(path)).is_exported:
@@ -48,15 +50,16 @@ def export(path: Path, folder: Path, to: str, int8: bool, rows: Any, trust_code:
         import_extra(package)
     result: dict[str, Any] = {"folder": str(folder), "to": to, "remote_code": to == "transformers" and not native}
     study, folder = _study_of(model), folder.resolve()
-    scratch = folder.with_name(partial_name(folder.name))
+    is_there = folder.exists()  # it may be a mount, in a parent that cannot be written
+    scratch = (folder if is_there else folder.parent) / partial_name(folder.name)
     try:
         scratch.mkdir(parents=True)
-        result["difference"] = _write(model, scratch, to, native)
+        result["difference"] = _write(model, scratch, to, native, int8)
         if int8:
             result["int8"] = _to_int8(model, scratch, *_judging_rows(model, study, rows, trust_code))
         write_text(scratch / "README.md", model_card(model, result, _scores(study)))
         result["files"] = sorted(each.name for each in scratch.iterdir())
-        if folder.exists():  # which may be a mount, or the working directory
+        if is_there:
             for name in result["files"]:
                 shutil.move(scratch / name, folder)
         else:
@@ -68,7 +71,7 @@ def export(path: Path, folder: Path, to: str, int8: bool, rows: Any, trust_code:
     return result
 
 
-def _write(model: Predictor, folder: Path, to: str, native: bool) -> float:
+def _write(model: Predictor, folder: Path, to: str, native: bool, int8: bool) -> float:
     """Returns the largest difference from the model's own predictions."""
     tokenizer, pad = Tokenizer.from_str(model.tokenizer.to_str()), model.card.encoder_config.get("pad_token_id")
     # Transformers would never split a padding token, so it must be one that is special already.
@@ -86,7 +89,7 @@ def _write(model: Predictor, folder: Path, to: str, native: bool) -> float:
     texts = _probing_texts(model, cut=native)
     if native:
         return _difference(model, texts, for_transformers.predict_native(model, folder, texts))
-    write_graph(model, folder / saved.GRAPH)
+    write_graph(model, folder / saved.GRAPH, texts if int8 else ())
     _write_card(model, folder)
     exported = Exported(folder)
     try:
@@ -161,7 +164,7 @@ def _judging_rows(model: Model, study: StudyFolder | None, source: Any, trust_co
         return task, Rows(list(strings(split.texts)), split.labels)
     own = model.task.own
     task = replace(model.task, own=own if own and (trust_code or plugins.is_trusted(own.source)) else None)
-    return task, read_rows(study, whole=True)["validation"] if study else None
+    return task, read_rows(study, whole=True).get("validation") if study and study.rows.is_file() else None
 
 
 def _to_int8(model: Predictor, folder: Path, task: Task, rows: Rows | None) -> dict[str, Any]:
@@ -173,7 +176,7 @@ def _to_int8(model: Predictor, folder: Path, task: Task, rows: Rows | None) -> d
     if not np.isfinite(small.predict_proba(_probing_texts(model, cut=False))).all():
         raise _not_the_same("gives no numbers in int8")
     if rows is None:
-        return {"sentence": "What that changes was not measured: export from the study's folder, or give --rows."}
+        return {"sentence": "What that changes was not measured, for lack of validation rows: give --rows."}
     chosen, metric = np.random.default_rng(0).permutation(len(rows.texts))[:_MOST_ROWS], metric_of(model, task)
     texts, scores, seconds = [rows.texts[row] for row in chosen], [], []
     for each in (full, small):

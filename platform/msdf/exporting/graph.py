@@ -2,19 +2,25 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from msdf.errors import UserError, first_line
+from msdf.models.classifier import Classifier
 from msdf.models.padded import PaddedClassifier
+from msdf.models.token_arrays import tokenize, tokenize_pairs
 from msdf.serving.exported import import_extra
 from msdf.serving.predictor import Predictor
 from msdf.tasks.task import Task
 
 _MOST_BYTES = 2**31 - 2**24  # of one protobuf message, less room for the graph itself
 _OPSET = 17
+_OUTLYING = 10  # times the median channel
 
 
 class _Graph(nn.Module):
@@ -30,8 +36,34 @@ class _Graph(nn.Module):
         return predictions, predictions.clone() if self.task.problem_type == "regression" else logits
 
 
-def write_graph(model: Predictor, path: Path) -> None:
-    onnx, graph = import_extra("onnx"), _Graph(PaddedClassifier(model.build(packed=False)), model.task).eval()
+@torch.no_grad()
+def _smooth(model: Classifier, batch: tuple[np.ndarray, np.ndarray]) -> None:
+    """Moves half the size of an input's outlying channels into the weights, which changes no result (SmoothQuant).
+
+    In int8 all of an input's channels share one scale. A few of bert-base's are over 100 times the rest, on any text.
+    """
+    peaks: dict[nn.Module, Tensor] = {}
+    with ExitStack() as hooks:
+        for layer in (module for module in model.encoder.modules() if isinstance(module, nn.Linear)):
+            hook = layer.register_forward_pre_hook(
+                lambda own, x: peaks.update({own: x[0].abs().flatten(0, -2).amax(0)})
+            )
+            hooks.enter_context(hook)
+        model.mean_vectors(*batch)
+    for own, peak in peaks.items():
+        if peak.median() > 0 and peak.max() > _OUTLYING * peak.median():
+            scale = (peak / peak.median()).clamp(min=1).sqrt()
+            own.get_parameter("weight").mul_(scale)
+            own.register_forward_pre_hook(lambda _, x, inverse=1 / scale: (x[0] * inverse,))  # type: ignore[misc]
+
+
+def write_graph(model: Predictor, path: Path, smooth_on: Sequence[str] = ()) -> None:
+    """A graph that is to be quantized needs a few texts to `smooth_on`."""
+    onnx, plain = import_extra("onnx"), model.build(packed=False)
+    if smooth_on:
+        tokens = (tokenize_pairs if model.paired else tokenize)(model.tokenizer, smooth_on, model.max_length)
+        _smooth(plain, tokens.take(np.arange(len(tokens)), model.max_length))
+    graph = _Graph(PaddedClassifier(plain), model.task).eval()
     if (size := 4 * sum(weight.numel() for weight in graph.parameters())) > _MOST_BYTES:
         raise UserError(f"The model has {size / 1e9:.1f} GB of weights, and one ONNX file holds 2.1.")
     # Of unequal lengths, or Transformers would leave the mask out of the trace.

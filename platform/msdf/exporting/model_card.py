@@ -14,7 +14,9 @@ import onnxruntime
 from tokenizers import Tokenizer
 
 texts = {texts}
-encodings = Tokenizer.from_file("tokenizer.json").encode_batch(texts)  # it cuts and pads
+tokenizer = Tokenizer.from_file("tokenizer.json")  # it cuts and pads
+tokenizer.encode_special_tokens = True  # a "[SEP]" typed in a text is text
+encodings = tokenizer.encode_batch(texts)
 fields = {fields}
 inputs = {{name: np.array([getattr(each, field) for each in encodings], np.int64) for name, field in fields.items()}}
 scores = onnxruntime.InferenceSession("model.onnx").run(None, inputs)[0]

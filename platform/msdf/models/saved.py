@@ -110,6 +110,8 @@ def find_model(path: Path) -> Path:
         return folder
     if (path / "study.json").is_file():
         raise UserError(f"The study in '{path}' has saved no model yet. Run its command again to finish it.")
+    if (path / "labels.json").is_file() and (path / "config.json").is_file():
+        raise UserError(f"'{path}' was exported for Transformers' pipeline. Give its study, or an ONNX export.")
     if (path / WEIGHTS).is_file() or (path / "model" / WEIGHTS).is_file():
         raise UserError(f"The model in '{path}' has no {CARD}: it is incomplete, or msdf did not save it.")
     raise UserError(f"'{path}' is not a study's folder, a saved model's folder or an MLflow model URI.")

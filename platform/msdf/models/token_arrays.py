@@ -118,7 +118,9 @@ def tokenize(tokenizer: "Tokenizer", texts: "Sequence[str] | pa.Array", max_leng
         return _tokenize_plain(tokenizer, texts, max_length)
     cells = [text.split(COLUMN_MARK, _MOST_COLUMNS - 1) for chunk in _string_chunks(texts) for text in chunk]
     counts = np.array([len(row) for row in cells])
-    spaced = [" " * bool(place) + cell for row in cells for place, cell in enumerate(row)]  # as byte-level BPE needs
+    spaced = [
+        " " * bool(place) + cell.replace(COLUMN_MARK, " ") for row in cells for place, cell in enumerate(row)
+    ]  # as byte-level BPE needs
     parts, firsts = _tokenize_plain(tokenizer, spaced, max_length), counts.cumsum() - counts
     columns = np.zeros((len(cells), counts.max()), np.int64)
     columns[np.arange(counts.max()) < counts[:, None]] = parts.lengths - 2

@@ -73,11 +73,12 @@ def check(plan: Plan, options: TuneOptions) -> None:
             raise UserError(f"scheduler: {name} cannot work here, as it {reason}.")
     if scheduler.metric and scheduler.metric not in [*plan.tokenized.corpus.task.metric_names, "train_loss"]:
         raise UserError(f"scheduler: no result has the metric '{scheduler.metric}'. Leave metric and mode to msdf.")
-    iterations = train.cycle_ends[-1] * train.evals_per_epoch
-    if (most := ray_private.most_iterations(scheduler)) < iterations and not train.patience:
+    folds = plan.job.data.folds
+    iterations = folds or train.cycle_ends[-1] * train.evals_per_epoch
+    if (most := ray_private.most_iterations(scheduler)) < iterations and (folds or not train.patience):
         raise UserError(
             f"scheduler: {name}'s max_t={most} would stop every trial before its end. A trial has {iterations} "
-            "iterations, one for each evaluation: raise max_t, or lower train.epochs."
+            f"iterations, one for each {'fold' if folds else 'evaluation'}: raise max_t, or shorten the trials."
         )
 
 

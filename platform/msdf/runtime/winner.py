@@ -86,12 +86,12 @@ def _stands(card: Card, plan: Plan, folder: StudyFolder, leaders: list[Trial], r
     """Whether the winner's saved model can stay. A new runner-up does not replace an average whose parts are gone."""
     search = plan.job.search
     same_refit = search.refit is None or card.tried.get("refit", False) == refits
-    same_average = card.job["search"].get("average", search.average) == search.average
+    may_average = not card.average or len(card.average["trials"]) <= search.average
     new = [
         t for t in leaders[1:] if t.number not in card.tried.get("average", []) and folder.weights(t.number).exists()
     ]
     can_join = card.is_plain or folder.weights(card.trial).exists() or (refits and not card.average)
-    return same_refit and same_average and not (new and can_join)
+    return same_refit and may_average and not (new and can_join)
 
 
 def winners_job(plan: Plan, winner: Trial) -> Job:

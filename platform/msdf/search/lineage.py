@@ -1,14 +1,13 @@
 """What a study takes from an earlier one: a saved model's settings and training texts, or a search's trials."""
 
 import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from msdf.config.request import FIRST_READING, Request
+from msdf.config.request import FIRST_READING, WHOLE_FILE, Request
 from msdf.config.schema import flatten, make_job
 from msdf.data.corpus import load_corpus
 from msdf.data.duplicates import text_digests
@@ -40,22 +39,21 @@ def seen_by(folder: Path) -> np.ndarray:
     if (folder / saved.SEEN).exists():
         with saved.reading(folder, saved.SEEN) as path:
             return np.load(path)
-    card = saved.read_card(folder)
-    reading = {} if "same_text" in card.job["data"] else FIRST_READING
-    settings = flatten({"seed": card.job["seed"], "data": card.job["data"]}) | reading
-    if os.path.exists(settings["data.train"] or ""):
-        with suppress(UserError):
-            corpus = load_corpus((job := make_job(settings)).data, job.seed)
+    card, study = saved.read_card(folder), StudyFolder(folder.absolute().parent)
+    unknown = f"Cannot tell which rows the model in '{folder}' trained on"
+    if card.is_exported:
+        raise UserError(f"{unknown}, as it is exported. Give its study.")
+    reading = ({} if "same_text" in card.job["data"] else FIRST_READING) | {"data.long_columns": "start"}
+    job = make_job(reading | flatten({"seed": card.job["seed"], "data": card.job["data"]}))
+    with within(f"{unknown}: it has no {saved.SEEN}"):
+        if not os.path.exists(job.data.train or ""):
+            raise UserError(f"its data, '{job.data.train}', is gone.")
+        corpus = load_corpus(job.data, job.seed)
+        if study.header_path.is_file() and study.header()["identity"]["the data"] == corpus.fingerprint:
             learnt = [corpus.train, *[corpus.validation] * card.refit]
-            return np.concatenate([text_digests(split.texts) for split in learnt])
-    raise UserError(
-        f"Cannot tell which rows the model in '{folder}' trained on: it has no {saved.SEEN}, "
-        + (
-            "as it is exported. Give its study."
-            if card.is_exported
-            else f"and '{settings['data.train']}' cannot be read."
-        )
-    )
+        else:  # the file may have grown, and would then be split otherwise
+            learnt = [load_corpus(job.data.model_copy(update=WHOLE_FILE), job.seed).train]
+    return np.concatenate([text_digests(split.texts) for split in learnt])
 
 
 def earlier_trials(out: str) -> list[dict[str, Any]]:

@@ -10,10 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from msdf.config.request import FILES_OF, WHOLE_TEXTS, Origin, Request, for_digest
 from msdf.config.schema import Job
 from msdf.config.secrets import public
-from msdf.data.corpus import load_corpus
+from msdf.data.corpus import Corpus, load_corpus
 from msdf.environment import lasting_directory
 from msdf.errors import UserError
 from msdf.models import saved
@@ -25,6 +27,7 @@ from msdf.search.tokenized import TokenizedData
 from msdf.search.view import refuse_namesakes
 from msdf.tasks.own_metric import OwnMetric
 from msdf.tasks.task import DEFAULT_TASK
+from msdf.training.sampling import rung_rows
 
 _MUCH_CUT = 0.2
 _DECIDING = ("data.positive", "data.min_precision")
@@ -72,7 +75,8 @@ class Plan:
     def out(self) -> Path:
         if named := _named_out(self.job):
             return named
-        settings = public(self.job.settings("search", "ablation", "tracking")) | self.identity
+        settings = public(self.job.settings("search", "ablation", "tracking")) | {"search.direction": None}
+        settings |= self.identity
         for key in ("ablation.split", "ablation.metric", "ablation.margin"):  # changing these needs no new runs
             del settings[key]
         settings |= {"variants": [vars(variant) for variant in self.searcher.variants], "trials": self.searcher.budget}
@@ -148,6 +152,18 @@ def _stem(job: Job) -> str:
     return re.sub(r"[^\w-]+", "-", Path(job.data.train or "").stem).strip("-")[:40]
 
 
+def _own_metric(given: str, direction: str | None, corpus: Corpus) -> OwnMetric:
+    """Tried on the labels of every part that it will score, so that it cannot fail on one after the training."""
+    task, labels = corpus.task, corpus.validation.labels
+    assert labels is not None
+    own = OwnMetric.fitted(given, direction, task, labels)
+    parts = [] if corpus.folds is None else [labels[corpus.folds == fold] for fold in np.unique(corpus.folds)]
+    for part in [*parts, labels[rung_rows(task.strata(labels))], corpus.test.labels if corpus.test else None]:
+        if part is not None:
+            own.score(task, part, task.ideal(part))
+    return own
+
+
 def _build(request: Request, make_searcher: MakeSearcher) -> Plan:
     job, earlier = request.job, saved.model_in(Path(request.job.model.encoder))
     corpus = load_corpus(job.data, job.seed, request.tables, seen_by(earlier) if earlier else None)
@@ -155,9 +171,9 @@ def _build(request: Request, make_searcher: MakeSearcher) -> Plan:
         request = replace(request, detected={"data.task": task})
     request.job.check_metrics(type(corpus.task))
     if job.own_metric:
-        assert corpus.validation.labels is not None
-        own = OwnMetric.fitted(job.own_metric, job.search.direction, corpus.task, corpus.validation.labels)
-        corpus = replace(corpus, task=replace(corpus.task, own=own))
+        corpus = replace(
+            corpus, task=replace(corpus.task, own=_own_metric(job.own_metric, job.search.direction, corpus))
+        )
     tokenized = TokenizedData(corpus, request.origin)
     return Plan(request, tokenized, make_searcher(request, tokenized), make_searcher)
 

@@ -33,11 +33,13 @@ def save_rows(folder: StudyFolder, corpus: Corpus) -> None:
 
 
 def read_rows(folder: StudyFolder, whole: bool = False) -> dict[str, Rows]:
-    """A study of 0.1.0 has only the shown part of each text."""
+    """A study of 0.1.0 has only the shown part of each text. If that may be a cut one, it has no `whole` rows."""
     file = pq.ParquetFile(folder.rows)
-    whole = whole and "whole" in file.schema_arrow.names
-    table = file.read(["split", "text", "label", *["whole"] * whole])
-    texts = pc.coalesce(table["whole"], table["text"]) if whole else table["text"]
+    has_whole = whole and "whole" in file.schema_arrow.names
+    table = file.read(["split", "text", "label", *["whole"] * has_whole])
+    texts = pc.coalesce(table["whole"], table["text"]) if has_whole else table["text"]
+    if whole and not has_whole and pc.max(pc.utf8_length(texts)).as_py() >= _SHOWN_CHARACTERS:
+        return {}
     rows = {name: pc.equal(table["split"], name) for name in ("validation", "test")}
     return {
         name: Rows(texts.filter(at).to_pylist(), np.array(table["label"].filter(at).to_pylist()))

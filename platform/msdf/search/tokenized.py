@@ -17,7 +17,7 @@ from msdf.models import saved
 from msdf.models.pretrained import Pretrained, load_weights, open_encoder, saved_part
 from msdf.models.token_arrays import WHOLE, TokenArrays, has_segments, tokenize, tokenize_pairs, whole_lengths
 from msdf.search.lineage import seen_by
-from msdf.tasks.task import load_task
+from msdf.tasks.task import task_class
 from msdf.training.inputs import EarlierHead, Inputs
 
 _QUANTILES = {"median": 0.5, "p95": 0.95, "max": 1}
@@ -88,7 +88,7 @@ class EncoderView:
         if not (folder := self.encoder.saved_in):
             return None
         card, task = saved.read_card(folder), self.corpus.task
-        labels = card.labels if load_task(card.labels, card.task).problem_type == task.problem_type else []
+        labels = card.labels if task_class(card.task.get("name")).problem_type == task.problem_type else []
         outputs = np.array([labels.index(label) if label in labels else -1 for label in task.labels])
         return EarlierHead(card.job["model"]["arch"], saved_part(folder, "head."), outputs)
 

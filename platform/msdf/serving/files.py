@@ -37,7 +37,7 @@ def strings(texts: pa.Array) -> Iterable[str]:
     return chain.from_iterable(texts[start : start + WINDOW].to_pylist() for start in range(0, len(texts), WINDOW))
 
 
-def _note(text: str) -> None:
+def note(text: str) -> None:
     from msdf.terminal.screen import printable
 
     print(f"Note: {printable(text)}", file=sys.stderr)
@@ -67,9 +67,9 @@ def file_texts(model: Model, source: Any, config: DataConfig, keep: Sequence[str
     as_rows = config.separator or config.text or config.config or keep
     if is_path and (folder := Path(source or "-")).is_dir() and not as_rows and (files := document_files(folder)):
         names = (os.fsencode(path.relative_to(folder).as_posix()).decode(errors="replace") for path in files)
-        return stream_documents(folder, files, options, _note), {"file": deque(names)}
+        return stream_documents(folder, files, options, note), {"file": deque(names)}
     kept = {name: deque[str]() for name in keep}
-    return chain.from_iterable(stream_texts(source, options, _note, kept)), kept
+    return chain.from_iterable(stream_texts(source, options, note, kept)), kept
 
 
 def _header(model: Model, kept: Kept, probabilities: bool, with_text: bool) -> list[str]:

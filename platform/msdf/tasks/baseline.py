@@ -57,7 +57,13 @@ def predict_baseline(corpus: "Corpus") -> dict[str, np.ndarray]:
         if scored:
             predict = fit(np.arange(len(train)))
             predictions |= {name: predict(_openings(split.texts)) for name, split in scored.items()}
-    return task.decided(corpus.validation.labels, predictions)
+    decided = task.decided(corpus.validation.labels, predictions)
+    if corpus.folds is not None and task.has_threshold:  # one for each fold, as a trial's models have
+        decided["validation"] = out_of_fold(
+            corpus.folds,
+            lambda _, held: task.decided(labels[held], {"validation": predictions["validation"][held]})["validation"],
+        )
+    return decided
 
 
 def out_of_fold(folds: np.ndarray, predict: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:

@@ -56,12 +56,17 @@ def bootstrap(
 ) -> Measurement:
     """Where influence has no formula: resampled scores stand in for the rows' values, with the same variance.
 
-    Every model gets the same resamples, so two such measurements are paired as rows are.
+    Every model gets the same resamples, so two such measurements are paired as rows are. One scored NaN is left out.
     """
     random, value = np.random.default_rng(0), float(score(targets, predictions))
     samples = (random.integers(len(targets), size=len(targets)) for _ in range(RESAMPLES))
     scores = np.array([score(targets[rows], predictions[rows]) for rows in samples])
-    return Measurement(value, (scores - scores.mean()) * math.sqrt(RESAMPLES), BlindSpots(value, value, fall, rise))
+    if (scored := int(np.isfinite(scores).sum())) < RESAMPLES / 20:  # too few to show a spread, so assume the most
+        return Measurement(
+            value, np.zeros(RESAMPLES), BlindSpots(value, value, len(targets) * fall, len(targets) * rise)
+        )
+    influence = np.nan_to_num(scores - np.nanmean(scores)) * RESAMPLES / math.sqrt(scored)
+    return Measurement(value, influence, BlindSpots(value, value, fall, rise))
 
 
 def row_variance(squares: float | np.ndarray, rows: int) -> float | np.ndarray:

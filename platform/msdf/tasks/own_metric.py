@@ -67,7 +67,16 @@ class OwnMetric:
 
         arguments, rows = self._arguments(task, targets, predictions), np.arange(len(targets))
         step = self.unit / (len(targets) + 1)
-        return bootstrap(lambda sample, _: self._call(*(each[sample] for each in arguments)), rows, rows, step, step)
+
+        def resampled(sample: np.ndarray, _: np.ndarray) -> float:
+            try:
+                return self._call(*(each[sample] for each in arguments))
+            except UserError:  # as many do on a sample that lacks a class
+                if sample is rows:
+                    raise
+                return math.nan
+
+        return bootstrap(resampled, rows, rows, step, step)
 
     def _arguments(self, task: Task, targets: np.ndarray, predictions: np.ndarray) -> list[np.ndarray]:
         """Copies, as the function may change them."""
