@@ -5,6 +5,7 @@ python -m benchmarks.search.start_from LABELLED_FILE [--rows 600] [--trials 12] 
 
 import argparse
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -26,7 +27,8 @@ def main() -> None:
     for name, default in {"rows": 600, "trials": 12, "seeds": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments, figures = parse(parser, "start_from")
-    source = load_corpus(DataConfig(train=arguments.file, test_share=0, folds=2), 0).train
+    corpus = load_corpus(DataConfig(train=arguments.file, test_share=0, folds=2), 0)
+    source = replace(corpus.train, labels=np.array(corpus.labels)[corpus.train.labels])
     sizes = {"train": arguments.rows, "validation": VALIDATION, "test": TEST}
     order, scores = np.random.default_rng(0).permutation(len(source)), {}
     with tempfile.TemporaryDirectory() as name:

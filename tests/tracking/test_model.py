@@ -141,6 +141,8 @@ def test_a_real_server_answers_with_only_the_listed_requirements(logged, tmp_pat
                 time.sleep(0.2)
             answers = ask({"inputs": {"text": TEXTS}})
             assert ask({"dataframe_records": [{"text": text} for text in TEXTS]}) == answers
+            assert ask({"inputs": TEXTS}) == answers
+            assert ask({"inputs": TEXTS, "params": {"probabilities": True}})[0].keys() > {"p_fruit", "p_tool"}
         finally:
             if server.poll() is None:
                 for process in [*psutil.Process(server.pid).children(recursive=True), server]:

@@ -7,7 +7,8 @@ from msdf.analysis.tables import Table, markdown, markdown_text
 from msdf.analysis.wording import count, metric_heading, number, one_line
 from msdf.serving.model import Model
 
-_ONNX = """import json
+_ONNX = """# pip install onnxruntime "tokenizers<1"
+import json
 
 import numpy as np
 import onnxruntime
