@@ -8,6 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -18,6 +19,7 @@ FIRST, SECOND = "a" * 40, "b" * 40
 SCRIPT = """
 import json, pathlib, shutil, sys
 sys.path.append({checkout!r})
+
 import msdf, msdf.runtime.runner, tests.support.in_process
 msdf.runtime.runner.starting = tests.support.in_process.starting
 job = [*{quick}, "model.encoder=owner/tiny", "model.arch=cls", "train.epochs=1"]
@@ -36,6 +38,7 @@ assert msdf.train(*job, "out=new")["best"]["validation"] != default["best"]["val
 """
 
 
+@pytest.mark.slow
 def test_a_study_goes_on_with_its_recorded_commit_and_asks_for_no_conversion(quick, tmp_path):
     commits, asked = {}, []
     for commit, spread in ((FIRST, 0.1), (SECOND, 0.2)):

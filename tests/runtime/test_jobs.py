@@ -101,6 +101,7 @@ def test_a_booked_gpu_that_torch_cannot_use_is_an_error_and_nothing_trains(clust
     assert not faults.calls("none")
 
 
+@pytest.mark.slow
 def test_two_trials_share_a_gpu(cluster, quick, tmp_path):
     faults = Faults(tmp_path)
     job = [*quick, *faults.search("wait-a", "wait-b"), "resources.gpus_per_worker=0.5", f"out={tmp_path}/out"]

@@ -54,7 +54,7 @@ def _smooth(model: Classifier, batch: tuple[np.ndarray, np.ndarray]) -> None:
         if peak.median() > 0 and peak.max() > _OUTLYING * peak.median():
             scale = (peak / peak.median()).clamp(min=1).sqrt()
             own.get_parameter("weight").mul_(scale)
-            own.register_forward_pre_hook(lambda _, x, inverse=1 / scale: (x[0] * inverse,))  # type: ignore[misc]
+            own.register_forward_pre_hook(lambda _, x, inverse=1 / scale: (x[0] * inverse,))
 
 
 def write_graph(model: Predictor, path: Path, smooth_on: Sequence[str] = ()) -> None:

@@ -192,8 +192,8 @@ class Controller:
         if not (trial := self.searcher.to_extend(self.storage.trials, is_last_call=self._out_of_time())):
             return None
         needed = trial.restart_share * (trial.whole_seconds + self._refit_seconds([trial]))
-        if not self.folder.weights(trial.number).exists():  # after the study had finished, so it may start afresh
-            needed += trial.whole_seconds
+        if self.folder.model.exists() and not self.folder.weights(trial.number).exists():
+            needed += trial.whole_seconds  # the study's end dropped its weights, so it may start afresh
         return None if (self._closing and self.job.search.minutes) or self._out_of_time(needed) else trial
 
     def _is_rival(self, number: int) -> bool:
