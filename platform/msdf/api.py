@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msdf import plugins
 from msdf.config.request import WHOLE_FILE, JobSource, Request, is_job_file, make_request, parse_overrides
 from msdf.config.schema import DataConfig, flatten, make_job
 from msdf.environment import silence_telemetry
@@ -161,13 +160,14 @@ def audit(job: JobSource = None, *overrides: str, **sections: Any) -> list[dict[
     whole = flatten({"data": WHOLE_FILE}) | {"data.folds": _AUDIT_FOLDS, "out": None}
     chosen = {key: value for key, value in request.pinned.items() if key in ("data.max_rows", "data.folds")}
     plan = _plan("train", replace(request, pinned=request.pinned | whole | chosen, home=Path()))
+    from msdf.data.splitting import folds_note
+    from msdf.search.audit import audit
     from msdf.serving.files import note
 
     found = plan.tokenized.corpus.report
-    for text in [*found.notes[:-1], *(f"Left out {rows:,}: {reason}." for reason, rows in found.dropped.items())]:
-        note(text)
-    from msdf.search.audit import audit
-
+    for text in [*found.notes, *(f"Left out {rows:,}: {reason}." for reason, rows in found.dropped.items())]:
+        if text != folds_note(plan.job.data.folds or 0):
+            note(text)
     return audit(plan)
 
 
@@ -186,7 +186,7 @@ def _view(out: Location) -> "StudyView":
 def report(out: Location, trust_code: bool = False) -> Path:
     """Write a study's report again, also while it runs. Returns the page's path."""
     view = _view(out)
-    if (own := view.task.own) and not (trust_code or plugins.is_trusted(own.source)):
+    if (own := view.task.own) and not own.may_run(trust_code):
         raise UserError(f"This report runs the code of {own.name}, in study.json. If you trust it, add --trust-code.")
     from msdf.analysis.report import write_report
 

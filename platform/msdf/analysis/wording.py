@@ -128,13 +128,9 @@ def as_text(cell: str) -> str:
 
 def verdict_words(variant: dict[str, Any]) -> str:
     verdict = variant["verdict"]
-    return (
-        verdict
-        if not variant.get("equivalent")
-        else "equivalent"
-        if verdict == "unclear"
-        else f"{verdict}, yet equivalent"
-    )
+    if not variant.get("equivalent"):
+        return verdict
+    return "equivalent" if verdict == "unclear" else f"{verdict}, yet equivalent"
 
 
 def baseline_label(name: str) -> str:

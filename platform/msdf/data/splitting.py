@@ -52,6 +52,10 @@ class DataLog:
             self.dropped[reason] += int(rows)
 
 
+def folds_note(folds: int) -> str:
+    return f"Validation is {folds}-fold: each training row is scored by a model that trained on the others."
+
+
 def make_splits(
     files: Mapping[str, Rows],
     targets: Mapping[str, Targets],
@@ -99,7 +103,7 @@ def _with_folds(train: SplitIndex, task: Task, wanted: int, seed: int, log: Data
     folds = assign_folds(task.strata(train.labels), units, wanted, seed)
     if len(np.unique(folds)) < wanted:
         raise UserError(f"data.folds={wanted} needs more than these {units.max() + 1} different texts or groups.")
-    log.notes.append(f"Validation is {wanted}-fold: each training row is scored by a model that trained on the others.")
+    log.notes.append(folds_note(wanted))
     return replace(train, folds=folds)
 
 

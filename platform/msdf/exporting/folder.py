@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from msdf import plugins
 from msdf.analysis.wording import level, metric_name
 from msdf.config.schema import DataConfig
 from msdf.errors import UserError
@@ -20,19 +19,18 @@ from msdf.exporting.model_card import model_card
 from msdf.files import partial_name, read_json, write_json, write_text
 from msdf.marks import PAIR_MARK
 from msdf.models import saved
-from msdf.models.token_arrays import WHOLE, tokenize, tokenize_pairs
+from msdf.models.token_arrays import WHOLE, tokenize
 from msdf.search.folder import StudyFolder
 from msdf.search.snapshot import read_rows
 from msdf.search.view import Rows
 from msdf.serving.exported import LABELS, Exported, import_extra
-from msdf.serving.files import metric_of, read_labelled, strings
+from msdf.serving.files import READING_KEYS, metric_of, read_labelled, strings
 from msdf.serving.model import Model
 from msdf.serving.predictor import Predictor
 from msdf.tasks.task import Task
 
 _TOLERANCE = 1e-3  # of a probability, or of a regression's standard deviation
 _MOST_ROWS = 2000
-_READING_KEYS = ("separator", "quoting", "encoding", "header", "sheet", "pair", "long_columns")
 
 
 def export(path: Path, folder: Path, to: str, int8: bool, rows: Any, trust_code: bool) -> dict[str, Any]:
@@ -107,7 +105,7 @@ def _write_card(model: Model, folder: Path) -> None:
     job, task = model.card.job, dict(model.card.task)
     task.pop("own", None)
     needed = {
-        "data": {key: job["data"][key] for key in _READING_KEYS if key in job.get("data", {})},
+        "data": {key: job["data"][key] for key in READING_KEYS if key in job.get("data", {})},
         "train": {"max_length": model.max_length, "long_texts": model.long_texts},
         "search": {"metric": metric_of(model, replace(model.task, own=None))},
     }
@@ -124,11 +122,7 @@ def _probing_texts(model: Model, cut: bool) -> list[str]:
     texts = [model.tokenizer.decode(random.integers(model.card.vocabulary_size, size=size).tolist()) for size in sizes]
     if model.paired:
         texts = [PAIR_MARK.join(pair) for pair in zip(texts, texts[1:] + texts[:1], strict=True)]
-    whole = list(
-        compress(
-            texts, (tokenize_pairs if model.paired else tokenize)(model.tokenizer, texts, WHOLE).lengths <= longest
-        )
-    )
+    whole = list(compress(texts, tokenize(model.tokenizer, texts, WHOLE, model.paired).lengths <= longest))
     return (whole or texts[:1]) if cut else texts
 
 
@@ -163,14 +157,14 @@ def _judging_rows(model: Model, study: StudyFolder | None, source: Any, trust_co
         assert split.labels is not None
         return task, Rows(list(strings(split.texts)), split.labels)
     own = model.task.own
-    task = replace(model.task, own=own if own and (trust_code or plugins.is_trusted(own.source)) else None)
+    task = replace(model.task, own=own if own and own.may_run(trust_code) else None)
     return task, read_rows(study, whole=True).get("validation") if study and study.rows.is_file() else None
 
 
 def _to_int8(model: Predictor, folder: Path, task: Task, rows: Rows | None) -> dict[str, Any]:
     """Replaces the graph, and measures what that changes."""
     full, graph = Exported(folder), folder / saved.GRAPH
-    quantize(graph, graph, model.task.outputs)
+    quantize(graph, model.task.outputs)
     _write_card(model, folder)
     small = Exported(folder)
     if not np.isfinite(small.predict_proba(_probing_texts(model, cut=False))).all():

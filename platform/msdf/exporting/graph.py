@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from msdf.errors import UserError, first_line
 from msdf.models.classifier import Classifier
 from msdf.models.padded import PaddedClassifier
-from msdf.models.token_arrays import tokenize, tokenize_pairs
+from msdf.models.token_arrays import tokenize
 from msdf.serving.exported import import_extra
 from msdf.serving.predictor import Predictor
 from msdf.tasks.task import Task
@@ -61,7 +61,7 @@ def write_graph(model: Predictor, path: Path, smooth_on: Sequence[str] = ()) -> 
     """A graph that is to be quantized needs a few texts to `smooth_on`."""
     onnx, plain = import_extra("onnx"), model.build(packed=False)
     if smooth_on:
-        tokens = (tokenize_pairs if model.paired else tokenize)(model.tokenizer, smooth_on, model.max_length)
+        tokens = tokenize(model.tokenizer, smooth_on, model.max_length, model.paired)
         _smooth(plain, tokens.take(np.arange(len(tokens)), model.max_length))
     graph = _Graph(PaddedClassifier(plain), model.task).eval()
     if (size := 4 * sum(weight.numel() for weight in graph.parameters())) > _MOST_BYTES:
@@ -72,7 +72,7 @@ def write_graph(model: Predictor, path: Path, smooth_on: Sequence[str] = ()) -> 
     outputs = ["value" if model.task.problem_type == "regression" else "probabilities", "logits"]
     axes = {name: {0: "texts", 1: "tokens"} for name in inputs} | {name: {0: "texts"} for name in outputs}
     try:
-        # The tracing exporter takes a second where the newer one takes a minute, and keeps a GRU as one operator.
+        # The tracing exporter keeps a GRU as one operator.
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             names = {"input_names": list(inputs), "output_names": outputs, "dynamic_axes": axes}
             torch.onnx.export(graph, tuple(inputs.values()), path, dynamo=False, opset_version=_OPSET, **names)  # type: ignore[arg-type]
@@ -83,10 +83,10 @@ def write_graph(model: Predictor, path: Path, smooth_on: Sequence[str] = ()) -> 
     onnx.checker.check_model(path)
 
 
-def quantize(source: Path, target: Path, outputs: int) -> None:
+def quantize(path: Path, outputs: int) -> None:
     """Weights get 7 bits, as 8 overflow on CPUs without VNNI. The layers that give the logits stay in float32."""
     onnx, quantization = import_extra("onnx"), import_extra("onnxruntime.quantization")
-    graph = onnx.load(source)
+    graph = onnx.load(path)
     shapes = {weight.name: list(weight.dims) for weight in graph.graph.initializer}
     products = (node for node in graph.graph.node if node.op_type in ("MatMul", "Gemm"))
     last = [node.name for node in products if outputs in shapes.get(node.input[1], ())]
@@ -94,7 +94,7 @@ def quantize(source: Path, target: Path, outputs: int) -> None:
     try:
         quantization.quantize_dynamic(
             graph,
-            target,
+            path,
             op_types_to_quantize=["MatMul"],
             nodes_to_exclude=[*last, *(f"{name}_MatMul" for name in last)],
             per_channel=True,

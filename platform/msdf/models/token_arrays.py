@@ -112,15 +112,18 @@ def split_chunks(ids: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.n
     return sizes, text, (sizes / lengths[text]).astype(np.float32)
 
 
-def tokenize(tokenizer: "Tokenizer", texts: "Sequence[str] | pa.Array", max_length: int) -> TokenArrays:
+def tokenize(
+    tokenizer: "Tokenizer", texts: "Sequence[str] | pa.Array", max_length: int, paired: bool = False
+) -> TokenArrays:
     """A text that was joined from several columns keeps up to `max_length` tokens of each."""
+    if paired:
+        return tokenize_pairs(tokenizer, texts, max_length)
     if not any(COLUMN_MARK in text for chunk in _string_chunks(texts) for text in chunk):
         return _tokenize_plain(tokenizer, texts, max_length)
     cells = [text.split(COLUMN_MARK, _MOST_COLUMNS - 1) for chunk in _string_chunks(texts) for text in chunk]
     counts = np.array([len(row) for row in cells])
-    spaced = [
-        " " * bool(place) + cell.replace(COLUMN_MARK, " ") for row in cells for place, cell in enumerate(row)
-    ]  # as byte-level BPE needs
+    # Byte-level BPE needs the space before a later column's first word.
+    spaced = [" " * bool(place) + cell.replace(COLUMN_MARK, " ") for row in cells for place, cell in enumerate(row)]
     parts, firsts = _tokenize_plain(tokenizer, spaced, max_length), counts.cumsum() - counts
     columns = np.zeros((len(cells), counts.max()), np.int64)
     columns[np.arange(counts.max()) < counts[:, None]] = parts.lengths - 2

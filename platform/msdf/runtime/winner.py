@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import torch
-
 from msdf.config.schema import Job, make_job
 from msdf.config.secrets import public, redact
 from msdf.errors import first_line
@@ -17,7 +15,7 @@ from msdf.search.plan import Plan
 from msdf.search.view import Trial, prediction_path
 from msdf.search.weights import save_trained, trial_weights
 from msdf.tasks.task import Scores
-from msdf.training.distributed import device_for
+from msdf.training.distributed import device_for, keeping_random_state
 from msdf.training.finishing import Finisher, Weights, mean_of
 from msdf.training.folds import train_alone
 
@@ -39,7 +37,7 @@ def save_winner(
         and _stands(card, plan, folder, leaders, refits)
     ):
         return card
-    job = winners_job(plan, winner)
+    job = _job_of(plan, winner)
     device = device_for(job)
     finisher = Finisher(job, plan.tokenized.of(job.model).inputs(), device, partial(heed, stop))
     if (weights := trial_weights(folder, searcher, winner)) is None:
@@ -60,7 +58,7 @@ def save_winner(
     @contextmanager
     def trying(step: str) -> Iterator[None]:
         try:
-            with torch.random.fork_rng([device] if device.type == "cuda" else []):  # the caller's, in Python
+            with keeping_random_state(device):
                 yield
         except Exception as error:  # such as a lack of memory, which must not cost the study its model
             say(f"The {step} is left out, as it failed: {type(error).__name__}: {redact(first_line(error))}")
@@ -94,7 +92,7 @@ def _stands(card: Card, plan: Plan, folder: StudyFolder, leaders: list[Trial], r
     return same_refit and may_average and not (new and can_join)
 
 
-def winners_job(plan: Plan, winner: Trial) -> Job:
+def _job_of(plan: Plan, winner: Trial) -> Job:
     shared = {key: value for key, value in public(plan.job.settings()).items() if not key.startswith("model.")}
     return make_job(shared | plan.searcher.present_settings(winner))
 

@@ -9,7 +9,7 @@ import torch
 from msdf.marks import shown
 from msdf.search.plan import Plan
 from msdf.tasks.baseline import out_of_fold, predict_baseline
-from msdf.training.distributed import DistributedContext, device_for
+from msdf.training.distributed import DistributedContext, device_for, keeping_random_state
 from msdf.training.learner import Learner
 from msdf.training.warm_start import fit_probe, probe_rows
 
@@ -22,7 +22,7 @@ def audit(plan: Plan) -> list[dict[str, Any]]:
     task, folds, labels, places = corpus.task, corpus.folds, corpus.train.labels, corpus.train.places
     assert folds is not None and labels is not None and places is not None
     device = device_for(job)
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    with keeping_random_state(device):
         means = Learner(job, plan.tokenized.of(job.model).inputs(), DistributedContext(device)).means("train")
     loss, targets = task.loss(labels, job.train, torch.device("cpu")), torch.tensor(labels)
     directions = torch.nn.functional.normalize(means - means.mean(0))

@@ -15,7 +15,7 @@ from msdf.data.duplicates import text_digests
 from msdf.errors import UserError
 from msdf.models import saved
 from msdf.models.pretrained import Pretrained, load_weights, open_encoder, saved_part
-from msdf.models.token_arrays import WHOLE, TokenArrays, has_segments, tokenize, tokenize_pairs, whole_lengths
+from msdf.models.token_arrays import WHOLE, TokenArrays, has_segments, tokenize, whole_lengths
 from msdf.search.lineage import seen_by
 from msdf.tasks.task import task_class
 from msdf.training.inputs import EarlierHead, Inputs
@@ -116,10 +116,12 @@ class TokenizedData:
 
 
 def _tokenized(corpus: Corpus, encoder: Pretrained, max_length: int) -> dict[str, TokenArrays]:
-    read, tokens = tokenize_pairs if corpus.paired else tokenize, dict[str, TokenArrays]()
+    tokens: dict[str, TokenArrays] = {}
     for name, split in corpus.splits.items():
         is_read = tokens and split is corpus.train  # as validation is, with folds
-        tokens[name] = tokens["train"] if is_read else read(encoder.tokenizer, split.texts, max_length)
+        tokens[name] = (
+            tokens["train"] if is_read else tokenize(encoder.tokenizer, split.texts, max_length, corpus.paired)
+        )
     return tokens
 
 

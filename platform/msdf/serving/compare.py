@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from msdf import plugins
 from msdf.analysis.verdicts import compare_models
 from msdf.config.schema import DataConfig
 from msdf.data.duplicates import text_digests
@@ -84,7 +83,7 @@ def _rows(
         raise UserError(
             f"'{first.folder}' is not in a study that has its whole test rows. Give a labelled file with --rows."
         )
-    if model.task.own and not (trust_code or plugins.is_trusted(model.task.own.source)):
+    if model.task.own and not model.task.own.may_run(trust_code):
         raise UserError(
             f"'{model.folder}' brings the code of {model.task.own.name}. If you trust it, add --trust-code."
         )

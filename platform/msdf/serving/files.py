@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import pyarrow as pa
 
-from msdf import plugins
 from msdf.analysis.wording import as_text
 from msdf.config.schema import DataConfig
 from msdf.data.table import ReadOptions
@@ -32,6 +31,11 @@ if TYPE_CHECKING:
 
 Kept = Mapping[str, deque[str]]  # by column, the cells that go beside the answers, as far as they have been read
 
+# The `data` keys that new files are read with, and the value of each in a model that does not state it.
+READING_KEYS = dict.fromkeys(("separator", "quoting", "encoding", "header", "sheet", "pair")) | {
+    "long_columns": "start"
+}
+
 
 def strings(texts: pa.Array) -> Iterable[str]:
     return chain.from_iterable(texts[start : start + WINDOW].to_pylist() for start in range(0, len(texts), WINDOW))
@@ -46,9 +50,7 @@ def note(text: str) -> None:
 def _read_options(card: saved.Card, config: DataConfig) -> ReadOptions:
     if config.pair and not card.job["data"].get("pair"):
         raise UserError("data.pair: this model was not trained on pairs.")
-    keys = ("separator", "quoting", "encoding", "header", "sheet", "pair")
-    reading = {key: card.job["data"].get(key) for key in keys}
-    reading["long_columns"] = card.job["data"].get("long_columns", "start")
+    reading = {key: card.job["data"].get(key, unstated) for key, unstated in READING_KEYS.items()}
     return ReadOptions(
         config, card.text_columns, labels={*card.labels, *card.label_names}, trained=DataConfig(**reading)
     )
@@ -131,7 +133,7 @@ def read_labelled(
     card = model.card
     options = replace(_read_options(card, config), label_column=card.label_column)
     split, task, report = load_labelled(source, options, model.task, card.label_names)
-    if task.own and not (trust_code or plugins.is_trusted(task.own.source)):
+    if task.own and not task.own.may_run(trust_code):
         report.notes.append(f"Left out {task.own.name}, which is code that the model brings. --trust-code runs it.")
         task = replace(task, own=None)
     return split, task, report

@@ -16,7 +16,7 @@ from msdf.data.table import clean_text, string_array
 from msdf.errors import UserError
 from msdf.marks import PAIR_MARK
 from msdf.models import saved
-from msdf.models.token_arrays import WHOLE, TokenArrays, has_segments, tokenize, tokenize_pairs
+from msdf.models.token_arrays import WHOLE, TokenArrays, has_segments, tokenize
 from msdf.tasks.task import load_task
 
 # Texts are sorted and batched within windows of this fixed size, so that a file gives the same numbers to the last
@@ -81,11 +81,10 @@ class Model(ABC):
         if isinstance(texts, str | bytes | Mapping):
             raise UserError('Give a list, a column or a table of texts, such as ["one text"] or table["text"].')
         remaining = map(_pair if self.paired else _text, texts)
-        read = tokenize_pairs if self.paired else tokenize
         limit = self.max_length if self.long_texts == "start" else WHOLE
         while window := list(islice(remaining, WINDOW)):
             with self._turn:
-                tokens = read(self.tokenizer, string_array(window, "A text"), limit)
+                tokens = tokenize(self.tokenizer, string_array(window, "A text"), limit, self.paired)
                 predicted = self._predict(replace(tokens, long_texts=self.long_texts))
             yield window, predicted if self.threshold is None else self.task.with_threshold(predicted, self.threshold)
 

@@ -57,6 +57,9 @@ class OwnMetric:
     def name(self) -> str:
         return score_name(self.given)
 
+    def may_run(self, trust_code: bool) -> bool:
+        return trust_code or plugins.is_trusted(self.source)
+
     def score(self, task: Task, targets: np.ndarray, predictions: np.ndarray) -> float:
         return self._call(*self._arguments(task, targets, predictions))
 

@@ -1,5 +1,6 @@
 """The workers that share one trial. A single worker communicates nothing."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,6 +57,11 @@ class DistributedContext:
 def device_for(job: Job) -> torch.device:
     """For work that the calling process does itself."""
     return torch.device("cpu") if job.resources.gpus_per_worker == 0 else best_device()
+
+
+def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
+    """For training in the caller's process, whose random numbers then go on as they were."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
 def best_device() -> torch.device:

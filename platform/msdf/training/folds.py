@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from msdf.config.schema import Job
-from msdf.training.distributed import DistributedContext
+from msdf.training.distributed import DistributedContext, keeping_random_state
 from msdf.training.finishing import Weights, mean_of
 from msdf.training.inputs import Inputs
 from msdf.training.learner import Learner
@@ -28,8 +28,8 @@ def make_run(
 def train_alone(
     job: Job, inputs: Inputs, device: torch.device, after_batch: Callable[[], None] = lambda: None
 ) -> Weights:
-    """A whole trial in this process. The caller's random numbers go on as they were."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    """A whole trial in this process."""
+    with keeping_random_state(device):
         run = make_run(job, inputs, DistributedContext(device), after_batch)
         run.run_until(run.steps)
         return run.best_weights()
