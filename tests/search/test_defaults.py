@@ -11,6 +11,7 @@ from msdf.runtime.sizing import size_for
 from msdf.search.controller import Controller
 from msdf.search.folder import StudyFolder
 from msdf.search.storage import Storage
+from tests.support.encoders import save_encoder
 from tests.support.plans import plan_of
 from tests.support.samples import sample_rows, write_rows
 
@@ -33,6 +34,17 @@ def test_the_recipe_follows_the_rows(encoder, tmp_path, rows, settings, probe, e
     data = write_rows(tmp_path / "rows.csv", sample_rows(rows))
     first = msdf.check(f"data.train={data}", f"model.encoder={encoder}", *settings)["first_trial"]
     assert (first["model.linear_probe"], first["train.epochs"]) == (probe, epochs)
+
+
+def test_plenty_of_rows_shorten_only_a_larger_encoders_training(encoder, tmp_path):
+    def epochs(rows, *settings):
+        data = write_rows(tmp_path / "rows.csv", sample_rows(rows))
+        return msdf.check(f"data.train={data}", *settings, command="train")["first_trial"]["train.epochs"]
+
+    larger = f"model.encoder={save_encoder(tmp_path / 'larger', hidden_size=328)}"
+    assert (epochs(14_000, larger), epochs(16_000, larger)) == (3, 2)  # 4,000 training rows a class lie between
+    assert epochs(16_000, f"model.encoder={encoder}") == epochs(16_000, larger, "train.lora_rank=2") == 3
+    assert epochs(16_000, larger, "model.arch=lstm") == 5
 
 
 def test_the_papers_plans_and_comparisons_of_heads_have_no_probe(quick):

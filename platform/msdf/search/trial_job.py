@@ -10,7 +10,7 @@ from msdf.search.tokenized import EncoderView, TokenizedData
 from msdf.tasks.task import NOISE_ROWS
 
 _COVERED, LONGEST_BY_DEFAULT = 0.99, 256
-_SMALL, _FEW = 500, 50  # training rows for each class
+_FEW, _SMALL, _PLENTY = 50, 500, 4000  # training rows for each class
 _LORA_RATE = 1e-3  # adapters start at zero, and need far more than the weights that they stand for
 _LONG = 32  # tokens of the median text
 _MANY_CLASSES, _MOST_EPOCHS = 8, 12
@@ -48,9 +48,10 @@ def is_small_data(corpus: Corpus) -> bool:
 def _for_the_data(job: Job, view: EncoderView, defaults: Settings, is_variant: bool) -> Settings:
     """Few rows, or many classes, need a warm start and more steps. docs/models.md has the measurements."""
     options, rows, classes = job.model.options, job.train.rows or view.corpus.fitted_rows, view.corpus.task.outputs
-    is_small = rows < _SMALL * classes
-    is_tiny = options.recipe(view.encoder.layer_parameters).is_tiny
-    is_slow, has_words_to_spare = is_small and is_tiny, view.length_covering(0.5) >= _LONG
+    is_small, recipe = rows < _SMALL * classes, options.recipe(view.encoder.layer_parameters)
+    has_plenty = rows >= _PLENTY * max(classes, 2) and not job.train.lora_rank
+    least = recipe.epochs_on_plenty if has_plenty and recipe.epochs_on_plenty else defaults["train.epochs"]
+    is_slow, has_words_to_spare = is_small and recipe.is_tiny, view.length_covering(0.5) >= _LONG
     probe = job.model.linear_probe
     if probe is None:  # Elsewhere a random head learns in time, and leaves the encoder more to learn.
         probe = options.wants_probe and (is_slow or (is_small and classes >= _MANY_CLASSES) or rows < _FEW * classes)
@@ -61,9 +62,9 @@ def _for_the_data(job: Job, view: EncoderView, defaults: Settings, is_variant: b
     epochs = min(round(batches / math.ceil(rows / 32)), _MOST_EPOCHS)
     return {
         "model.linear_probe": probe,
-        "train.epochs": max(defaults["train.epochs"], epochs),
+        "train.epochs": max(least, epochs),
         "train.lr": defaults["train.lr"] * (2.5 if is_slow else 1),
-        "train.token_dropout": 0.2 if is_tiny and has_words_to_spare and not is_small else 0.0,
+        "train.token_dropout": 0.2 if recipe.is_tiny and has_words_to_spare and not is_small else 0.0,
     }
 
 

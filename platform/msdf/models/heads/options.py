@@ -22,6 +22,7 @@ class Recipe:
     dropout: float
     epochs: int = 3
     is_tiny: bool = False  # such an encoder learns small data slowly, and overfits large data's words
+    epochs_on_plenty: int | None = None  # where each class has thousands of rows, if not `epochs`
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,9 @@ RECIPE_KEYS = ("train.lr", "train.head_lr", "train.fusion_lr", "model.dropout")
 # By the number of parameters in the encoder's layers: small encoders want far higher rates.
 RECIPES_BY_SIZE = (
     (5e6, Recipe(lr=2e-4, head_lr=1e-3, dropout=0.3, is_tiny=True)),
-    (3e7, Recipe(lr=1e-4, head_lr=1e-3, dropout=0.3)),
-    (2e8, Recipe(lr=3e-5, head_lr=3e-4, dropout=0.4)),
-    (float("inf"), Recipe(lr=1e-5, head_lr=1e-4, dropout=0.4)),
+    (3e7, Recipe(lr=1e-4, head_lr=1e-3, dropout=0.3, epochs_on_plenty=2)),
+    (2e8, Recipe(lr=3e-5, head_lr=3e-4, dropout=0.4, epochs_on_plenty=2)),
+    (float("inf"), Recipe(lr=1e-5, head_lr=1e-4, dropout=0.4, epochs_on_plenty=2)),
 )
 
 
