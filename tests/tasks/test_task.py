@@ -69,6 +69,9 @@ def test_a_new_task_is_one_file(overrides, scores_file, tmp_path):
     served = _load_pyfunc(str(out)).predict(pd.DataFrame({"text": texts}))
     assert served.to_dict("list") == {"value": values}
 
+    msdf.export(out, tmp_path / "exported")
+    assert msdf.load(tmp_path / "exported").predict(texts) == pytest.approx(values, abs=1e-3)
+
 
 def test_a_search_follows_a_new_tasks_direction(overrides):
     space = "search.space={train.weight_decay: [0.0, 0.1, 100.0]}"

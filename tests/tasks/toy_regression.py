@@ -22,6 +22,7 @@ class ToyRegression(Task):
 
     metrics: ClassVar = {name: Metric("min", (0, math.inf), percent=False, graded=True) for name in ("mae", "mse")}
     default_metric = "mae"
+    problem_type = "regression"
     headline_metrics = ("mae", "mse")
     answer_types: ClassVar = {"value": "double"}
     baseline_name = "TF-IDF with ridge regression"

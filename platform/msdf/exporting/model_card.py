@@ -25,16 +25,6 @@ with open("labels.json", encoding="utf-8") as file:
     about = json.load(file)
 labels, threshold = np.array(about["labels"]), about["threshold"]
 {decide}"""
-_DECIDE = {
-    "classification": "print(labels[scores.argmax(1)])",
-    "multi_label": "print([labels[row >= threshold].tolist() for row in scores])",
-    "regression": "print(scores[:, 0])",
-    "positive_class": (
-        'positive = about["labels"].index(about["positive"])\n'
-        "scores[:, positive] = np.where(scores[:, positive] >= threshold, 2, -1)\n"
-        "print(labels[scores.argmax(1)])"
-    ),
-}
 _PIPELINE = """from transformers import pipeline
 
 classify = pipeline("text-classification", "."{trust})
@@ -78,4 +68,4 @@ def _example(model: Model, result: dict[str, Any]) -> str:
         '{"input_ids": "ids", "attention_mask": "attention_mask"' + ', "token_type_ids": "type_ids"' * model.segments
     )
     texts = '[("A text.", "Its second text.")]' if model.paired else '["A text to classify.", "Another."]'
-    return _ONNX.format(texts=texts, fields=fields + "}", decide=_DECIDE[model.task.name()])
+    return _ONNX.format(texts=texts, fields=fields + "}", decide=model.task.example_answer)

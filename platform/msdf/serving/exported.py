@@ -44,7 +44,10 @@ class Exported(Model):
     def _open(self, threads: int) -> Any:
         options = self._runtime.SessionOptions()
         options.intra_op_num_threads = threads
-        return self._runtime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
+        # Its fused sum and norm takes five times as long as the two apart.
+        return self._runtime.InferenceSession(
+            self._graph, options, ["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
+        )
 
     @cached_property
     def _one_thread(self) -> Any:

@@ -34,6 +34,7 @@ class Classification(Task):
     answer_types: ClassVar = {"label": "string", "confidence": "double"}
     baseline_name = "TF-IDF with logistic regression"
     problem_type = "single_label_classification"
+    example_answer = "print(labels[scores.argmax(1)])"
     cells_are_classes = True
 
     @classmethod

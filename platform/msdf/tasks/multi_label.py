@@ -57,6 +57,7 @@ class MultiLabel(Task):
     answer_types: ClassVar = {"labels": "string"}
     baseline_name = "TF-IDF with logistic regression"
     problem_type = "multi_label_classification"
+    example_answer = "print([labels[row >= threshold].tolist() for row in scores])"
     has_threshold = True
     batches_an_output = 10  # a row has few of the labels, and says little of the others
 

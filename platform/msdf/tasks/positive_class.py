@@ -33,6 +33,11 @@ class PositiveClass(Classification):
     headline_metrics = (*_DECIDED, "average_precision", "accuracy", "loss")
     has_threshold = True
     variant_of = "classification"
+    example_answer = (
+        'positive = about["labels"].index(about["positive"])\n'
+        "scores[:, positive] = np.where(scores[:, positive] >= threshold, 2, -1)\n"
+        "print(labels[scores.argmax(1)])"
+    )
 
     @classmethod
     def read(cls, files: Mapping[str, Rows], config: DataConfig, notes: list[str]) -> tuple[Self, dict[str, Targets]]:

@@ -57,6 +57,7 @@ class Regression(Task):
     answer_types: ClassVar = {"value": "double"}
     baseline_name = "TF-IDF with ridge regression"
     problem_type = "regression"
+    example_answer = "print(scores[:, 0])"
 
     @classmethod
     def evidence(cls, cells: Collection[str], config: DataConfig) -> str | None:

@@ -82,6 +82,7 @@ class Task(ABC):
     answer_types: ClassVar[dict[str, Literal["string", "double"]]]  # the columns of `answers`
     baseline_name: ClassVar[str]
     problem_type: ClassVar[str]  # Transformers' name for it, which says how logits become predictions
+    example_answer: ClassVar[str] = "print(scores)"  # the last lines of an exported model's example
     cells_are_classes: ClassVar[bool] = False  # if so, reading stops at the limit on the number of classes
     has_threshold: ClassVar[bool] = False  # if so, stored predictions have it as one more column
     variant_of: ClassVar[str | None] = None  # the `data.task` under which other keys choose this one
