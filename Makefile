@@ -23,5 +23,5 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

@@ -11,10 +11,9 @@ from msdf.search.plan import Plan
 from msdf.tasks.baseline import out_of_fold, predict_baseline
 from msdf.training.distributed import DistributedContext, device_for, keeping_random_state
 from msdf.training.learner import Learner
-from msdf.training.warm_start import fit_probe
+from msdf.training.warm_start import fit_probe, probe_rows
 
 _NEIGHBOURS, _SHARPNESS, _MOST_NEIGHBOURS_SOUGHT = 30, 10, 50_000
-_MOST_PROBED = 20_000  # more than a warm start reads, as every row has its vector here anyway
 
 
 def audit(plan: Plan) -> list[dict[str, Any]]:
@@ -29,7 +28,7 @@ def audit(plan: Plan) -> list[dict[str, Any]]:
     directions = torch.nn.functional.normalize(means - means.mean(0))
 
     def by_probe(rest: np.ndarray, held: np.ndarray) -> np.ndarray:
-        rest = np.random.default_rng(0).permutation(rest)[:_MOST_PROBED]
+        rest = probe_rows(rest, task.outputs)
         probe = fit_probe((means[rest], targets[rest]), (means[held], targets[held]), task.outputs, loss, lambda: None)
         return task.predictions(probe(means[held]).detach()).numpy()
 
