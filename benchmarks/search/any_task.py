@@ -1,6 +1,6 @@
 """A search on any task, beside the tuned peer with Transformers' own model for it, on the same splits.
 
-python -m benchmarks.search.any_task data.train=FILE [KEY=VALUE ...] [--peer-trials 20]
+python -m benchmarks.search.any_task data.train=FILE [KEY=VALUE ...] [--minutes 8] [--players msdf peer]
 
 The peer has msdf's rates and ranges, and the epochs that msdf gives a plain head. Its time leaves out scoring test.
 """
@@ -20,6 +20,7 @@ from benchmarks.figures import parse
 from benchmarks.search.compare import timed
 from benchmarks.search.peer import ON_GPU, expert_arguments, run_trials
 from msdf.config.request import make_request, parse_overrides
+from msdf.config.schema import USUAL_TRIALS
 from msdf.data.corpus import load_corpus
 from msdf.marks import PAIR_MARK
 from msdf.runtime.session import connected
@@ -113,7 +114,9 @@ def peers_test_score(folder: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="+")
-    parser.add_argument("--peer-trials", type=int, default=20)
+    parser.add_argument("--minutes", type=float, help="msdf's budget, in place of its default number of trials")
+    parser.add_argument("--peer-trials", type=int, default=USUAL_TRIALS)
+    parser.add_argument("--players", nargs="+", choices=("msdf", "peer"), default=["msdf", "peer"])
     arguments, figures = parse(parser, "any_task")
     settings = ["model.encoder=sentence-transformers/all-MiniLM-L6-v2", *arguments.settings]
     plain = msdf.check(*settings, "model.arch=cls", command="train")
@@ -135,17 +138,17 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        seconds = timed(["-m", "msdf", "tune", *settings, "out=out"], folder)
-        summary = json.loads((folder / "out/summary.json").read_text())
-        scores = {name: summary[name]["test"][metric] for name in ("best", "floor", "frozen_encoder")}
-        figures.add(job.data.train, player="msdf", metric=metric, seconds=seconds, **scores, **summary["trials"])
-        if arguments.peer_trials:
+        if "msdf" in arguments.players:
+            budget = [f"search.minutes={arguments.minutes}"] if arguments.minutes else []
+            seconds = timed(["-m", "msdf", "tune", *settings, *budget, "out=out"], folder)
+            summary = json.loads((folder / "out/summary.json").read_text())
+            scores = {name: summary[name]["test"][metric] for name in ("best", "floor", "frozen_encoder")}
+            figures.add(job.data.train, player="msdf", metric=metric, seconds=seconds, **scores, **summary["trials"])
+        if "peer" in arguments.players:
             (folder / "setup.pickle").write_bytes(pickle.dumps(setup))
             program = "from benchmarks.search.any_task import *; search_as_peer(Path.cwd())"
-            theirs = timed(["-c", program], folder)
-            figures.add(
-                job.data.train, player="peer", seconds=theirs, over_msdf=theirs / seconds, best=peers_test_score(folder)
-            )
+            seconds = timed(["-c", program], folder)
+            figures.add(job.data.train, player="peer", metric=metric, seconds=seconds, best=peers_test_score(folder))
 
 
 if __name__ == "__main__":

@@ -58,16 +58,16 @@ def watching_the_card() -> Iterator[dict[str, float]]:
 
 
 def ours(folder: Path, settings: list[str], work: str) -> tuple[float, dict]:
-    out, listed = folder / f"msdf-{work}", json.loads((folder / "task.json").read_text())["list"]
+    out, setup = folder / f"msdf-{work}", json.loads((folder / "task.json").read_text())
     command = ["tune", f"search.trials={task.TRIALS}"]
     if work == "list":
-        command = ["ablate", "ablation.seeds=1", f"ablation.plan={json.dumps(dict(enumerate(listed)))}"]
+        command = ["ablate", "ablation.seeds=1", f"ablation.plan={json.dumps(dict(enumerate(setup['list'])))}"]
     if work == "ablation":
-        plan = json.dumps({arch: {"model.arch": arch} for arch in task.ABLATION["variants"]})
+        plan = json.dumps({arch: {"model.arch": arch} for arch in setup["variants"]})
         command = [
             "ablate",
             f"ablation.plan={plan}",
-            *(f"ablation.{key}={task.ABLATION[key]}" for key in ("tune", "seeds")),
+            *(f"ablation.{key}={setup[key]}" for key in ("tune", "seeds")),
         ]
     started, seconds = time.time(), timed(["-m", "msdf", *command, *settings, f"out={out}"], folder)
     trials = read_trials(StudyFolder(out).record)
@@ -93,6 +93,9 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2000, help="training rows; validation has half as many")
     parser.add_argument("--work", nargs="+", default=["search", "list"])
     parser.add_argument("--peers", nargs="*", default=["tuned", "stock"])
+    parser.add_argument(
+        "--tune", type=int, default=task.ABLATION["tune"], help="trials for each variant of an ablation"
+    )
     parser.add_argument("--widen", action="store_true", help="make BERT-tiny as large as bert-base")
     parser.add_argument("--settings", nargs="*", default=[], help="for msdf's resources")
     arguments, figures = parse(parser, "search")
@@ -101,7 +104,7 @@ def main() -> None:
         folder = Path(scratch)
         encoder = widen(arguments.encoder, folder / "wide") if arguments.widen else arguments.encoder
         settings = task.write_rows(arguments.file, folder, encoder, arguments.rows, arguments.rows // 2)
-        task.write_task(task.plan_search(settings), folder)
+        task.write_task(task.plan_search(settings), folder, tune=arguments.tune)
         for work, name in itertools.product(arguments.work, ["msdf", *arguments.peers]):
             with watching_the_card() as busy:
                 if name == "msdf":

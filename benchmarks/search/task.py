@@ -59,7 +59,7 @@ def configurations(plan: Plan, count: int) -> list[dict[str, Any]]:
     return [plan.searcher.space.priors[0], *(study.ask(space).params for _ in range(count - 1))]
 
 
-def write_task(plan: Plan, folder: Path) -> None:
+def write_task(plan: Plan, folder: Path, **changes: Any) -> None:
     task = {
         "encoder": plan.job.model.encoder,
         "epochs": plan.searcher.first.train.epochs,
@@ -67,4 +67,4 @@ def write_task(plan: Plan, folder: Path) -> None:
         "space": {key: optuna.distributions.distribution_to_json(each) for key, each in distributions(plan).items()},
         "list": configurations(plan, LISTED),
     }
-    (folder / "task.json").write_text(json.dumps(task | ABLATION))
+    (folder / "task.json").write_text(json.dumps(task | ABLATION | changes))

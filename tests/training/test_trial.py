@@ -29,6 +29,11 @@ def moved(run, job, inputs, change=lambda state: None):
     return other
 
 
+def test_a_rung_close_to_an_evaluation_moves_there(prepared):
+    run = TrialRun(*prepared({"train.epochs": 3, "train.batch_size": 2}), CPU)
+    assert (run.steps, run.rung_steps([15, 33, 66])) == (360, {54: 15, 120: 33, 240: 66})
+
+
 def test_a_seed_gives_one_result_whatever_ran_before(prepared):
     (first, curve), (other, _), (again, _) = (finished(*prepared({"train.seed": seed})) for seed in (0, 1, 0))
     assert np.array_equal(predictions(first), predictions(again))

@@ -20,7 +20,8 @@ tokenizer.encode_special_tokens = True  # a "[SEP]" typed in a text is text
 encodings = tokenizer.encode_batch(texts)
 fields = {fields}
 inputs = {{name: np.array([getattr(each, field) for each in encodings], np.int64) for name, field in fields.items()}}
-scores = onnxruntime.InferenceSession("model.onnx").run(None, inputs)[0]
+session = onnxruntime.InferenceSession("model.onnx", disabled_optimizers=["SkipLayerNormFusion"])  # slow on a CPU
+scores = session.run(None, inputs)[0]
 with open("labels.json", encoding="utf-8") as file:
     about = json.load(file)
 labels, threshold = np.array(about["labels"]), about["threshold"]

@@ -17,7 +17,8 @@ class OnnxClassifier(transformers.PreTrainedModel):
 
     def __init__(self, config: OnnxClassifierConfig, graph: str) -> None:
         super().__init__(config)
-        self.session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+        slow = ["SkipLayerNormFusion"]  # it takes five times as long as the sum and the norm apart
+        self.session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"], disabled_optimizers=slow)
         self.anchor = torch.nn.Parameter(torch.zeros(()))  # a pipeline asks a model's weights for their device
 
     @classmethod

@@ -118,10 +118,10 @@ class TokenizedData:
 def _tokenized(corpus: Corpus, encoder: Pretrained, max_length: int) -> dict[str, TokenArrays]:
     tokens: dict[str, TokenArrays] = {}
     for name, split in corpus.splits.items():
-        is_read = tokens and split is corpus.train  # as validation is, with folds
-        tokens[name] = (
-            tokens["train"] if is_read else tokenize(encoder.tokenizer, split.texts, max_length, corpus.paired)
-        )
+        if tokens and split is corpus.train:  # as validation is, with folds
+            tokens[name] = tokens["train"]
+        else:
+            tokens[name] = tokenize(encoder.tokenizer, split.texts, max_length, corpus.paired)
     return tokens
 
 

@@ -32,8 +32,9 @@ if TYPE_CHECKING:
 Kept = Mapping[str, deque[str]]  # by column, the cells that go beside the answers, as far as they have been read
 
 # The `data` keys that new files are read with, and the value of each in a model that does not state it.
-READING_KEYS = dict.fromkeys(("separator", "quoting", "encoding", "header", "sheet", "pair")) | {
-    "long_columns": "start"
+READING_KEYS = {
+    **dict.fromkeys(("separator", "quoting", "encoding", "header", "sheet", "pair")),
+    "long_columns": "start",
 }
 
 

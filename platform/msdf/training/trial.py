@@ -68,8 +68,15 @@ class TrialRun:
         return self.step == self.steps or self._progress.evaluations_since_best == self.config.patience
 
     def rung_steps(self, percents: Sequence[int]) -> dict[int, int]:
-        """By step, the percents at which a scheduler may stop it."""
-        return {step: percent for percent in percents if (step := math.ceil(self.steps * percent / 100)) < self.steps}
+        """By step, the percents at which a scheduler may stop it. An evaluation within one percent serves as a rung."""
+
+        def step_at(percent: int) -> int:
+            exact = math.ceil(self.steps * percent / 100)
+            return next(
+                (step for step in sorted(self.evaluation_steps) if 100 * abs(step - exact) <= self.steps), exact
+            )
+
+        return {step: percent for percent in percents if (step := step_at(percent)) < self.steps}
 
     def predict_frozen(self, with_test: bool) -> dict[str, np.ndarray]:
         return self.learner.predict_frozen(with_test)
