@@ -10,7 +10,7 @@ from torch.nn import functional
 
 _HAS_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _HAS_BF16 = _HAS_AVX512 and torch.cpu._is_avx512_bf16_supported()
-_IS_INTEL = "Intel" in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+_IS_INTEL = hasattr(torch.cpu, "get_capabilities") and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 # torch's float32 products go to MKL. That is the faster on Intel's processors, but keeps to AVX2 on AMD's.
 _ONEDNN = _HAS_BF16 or (_HAS_AVX512 and not _IS_INTEL)
 _ONEDNN_MIN_PRODUCTS = 8_000_000  # below this, setting the kernel up costs more than it saves
