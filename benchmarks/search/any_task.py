@@ -100,7 +100,7 @@ def search_as_peer(folder: Path) -> None:
         run_trials(trainer, folder, setup, [setup["first"]], setup["trials"] - 1, tuned=True)
 
 
-def peers_test_score(folder: Path) -> float:
+def peers_scores(folder: Path) -> dict[str, float]:
     trainer, setup, data = make_trainer(folder)
     trainer.model.load_state_dict(torch.load(max(folder.glob("*.pt"), key=lambda path: float(path.stem))))
     trainer.compute_metrics, task, splits = None, setup["task"], setup["splits"]
@@ -108,7 +108,8 @@ def peers_test_score(folder: Path) -> float:
     decided = task.decided(
         splits["validation"][1], {split: task.predictions(each).numpy() for split, each in logits.items()}
     )
-    return task.score(splits["test"][1], decided["test"])[setup["name"]]
+    scores = {split: task.score(splits[split][1], each)[setup["name"]] for split, each in decided.items()}
+    return {"best": scores["test"], "validation": scores["validation"]}
 
 
 def main() -> None:
@@ -137,18 +138,22 @@ def main() -> None:
         "trials": arguments.peer_trials,
     }
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        folder, ours = Path(name), None
         if "msdf" in arguments.players:
             budget = [f"search.minutes={arguments.minutes}"] if arguments.minutes else []
-            seconds = timed(["-m", "msdf", "tune", *settings, *budget, "out=out"], folder)
+            ours = timed(["-m", "msdf", "tune", *settings, *budget, "out=out"], folder)
             summary = json.loads((folder / "out/summary.json").read_text())
             scores = {name: summary[name]["test"][metric] for name in ("best", "floor", "frozen_encoder")}
-            figures.add(job.data.train, player="msdf", metric=metric, seconds=seconds, **scores, **summary["trials"])
+            winner = summary["best"].get("average") or summary["best"]
+            scores["validation"] = winner["validation"][metric]
+            figures.add(job.data.train, player="msdf", metric=metric, seconds=ours, **scores, **summary["trials"])
         if "peer" in arguments.players:
             (folder / "setup.pickle").write_bytes(pickle.dumps(setup))
             program = "from benchmarks.search.any_task import *; search_as_peer(Path.cwd())"
             seconds = timed(["-c", program], folder)
-            figures.add(job.data.train, player="peer", metric=metric, seconds=seconds, best=peers_test_score(folder))
+            found = peers_scores(folder) | {"trials": arguments.peer_trials, "epochs": setup["epochs"]}
+            ratio = {"over_msdf": seconds / ours} if ours else {}
+            figures.add(job.data.train, player="peer", metric=metric, seconds=seconds, **found, **ratio)
 
 
 if __name__ == "__main__":
