@@ -1,5 +1,6 @@
 PYTHON ?= python3
 INSTALLED := .venv/.installed
+PYTEST := .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow lint install
 
@@ -8,10 +9,10 @@ demo: $(INSTALLED)
 	@echo "To have the msdf command at hand: source .venv/bin/activate"
 
 test: $(INSTALLED)
-	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: $(INSTALLED)
-	.venv/bin/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .
@@ -21,7 +22,8 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
+# The pip that comes with Python 3.11 takes twice as long.
 $(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --upgrade-deps .venv
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

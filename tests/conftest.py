@@ -9,7 +9,7 @@ from msdf.environment import NO_TELEMETRY
 from tests.support.samples import sample_rows, write_rows
 
 pytest.register_assert_rewrite("tests.support.whole")
-os.environ.update(NO_TELEMETRY | {"AWS_EC2_METADATA_DISABLED": "true", "OMP_NUM_THREADS": "1"})
+os.environ.update(NO_TELEMETRY | {"AWS_EC2_METADATA_DISABLED": "true"})
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, and idle threads spin
 if not os.path.exists("/dev/nvidiactl"):
     os.environ["TRITON_INTERPRET"] = "1"  # the GPU's kernels then run in NumPy. Triton reads this as it is imported.
@@ -19,7 +19,7 @@ for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
 
 def pytest_collection_modifyitems(items):
     """The files that start Ray go first, so that the workers end together."""
-    items.sort(key=lambda item: not (item.path.parent.name == "runtime" or item.path.stem == "test_walkthrough"))
+    items.sort(key=lambda item: item.path.parent.name != "runtime")
     gc.freeze()  # each trial collects garbage, and would walk every library's objects
 
 
@@ -53,8 +53,11 @@ def encoder_of(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def encoder(encoder_of):
-    return encoder_of("bert")
+def encoder(tmp_path_factory):
+    """Shallow, as most tests train it."""
+    from tests.support.encoders import save_encoder
+
+    return save_encoder(tmp_path_factory.mktemp("shallow"), num_hidden_layers=2)
 
 
 @pytest.fixture(scope="session")
@@ -66,6 +69,12 @@ def sample_file(tmp_path_factory):
 def quick(encoder, sample_file):
     """Overrides for a study whose trials take a fraction of a second."""
     return [f"data.train={sample_file}", f"model.encoder={encoder}", "train.epochs=2", "train.batch_size=16"]
+
+
+@pytest.fixture(scope="session")
+def deep(quick, encoder, encoder_of):
+    """The same with four layers, which some settings need."""
+    return [setting.replace(encoder, encoder_of("bert")) for setting in quick]
 
 
 @pytest.fixture

@@ -76,8 +76,8 @@ def test_the_report_is_there_mid_run_and_the_same_command_goes_on(quick, in_proc
         ({"search": {"space": {"train.epochs": [1, 2]}}}, [], "train"),
     ],
 )
-def test_check_plans_the_command_that_the_keys_suggest(quick, job, overrides, command):
-    assert msdf.check(job, *quick, *overrides)["command"] == command
+def test_check_plans_the_command_that_the_keys_suggest(deep, job, overrides, command):
+    assert msdf.check(job, *deep, *overrides)["command"] == command
     assert not Path("runs").exists()
 
 

@@ -15,8 +15,15 @@ def small(arch):
     return {key: value for key, value in SMALL.items() if key in BUILT_IN[arch][0].model_fields}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("arch", [arch for arch in BUILT_IN if arch not in FROM_SCRATCH])
+@pytest.mark.parametrize(
+    ("arch", "family"),
+    [
+        pytest.param(arch, family, marks=() if arch == "msdf" or family == "bert" else pytest.mark.slow)
+        for arch in BUILT_IN
+        for family in FAMILIES
+        if arch not in FROM_SCRATCH
+    ],
+)
 def test_each_head_on_each_family(arch, family, encoder_of):
     check_head(arch, encoder=encoder_of(family), **small(arch))
 

@@ -16,6 +16,7 @@ from tests.support.whole import assert_whole
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="the page uses curl")
+@pytest.mark.slow
 def test_the_walkthrough_leads_from_a_file_to_a_served_and_an_exported_model(encoder, tmp_path):
     page, port = (SHIPPED / "docs/walkthrough.md").read_text(), free_port()
     *steps, serve, ask, export = re.findall(r"```sh\n(.*?)```", page.replace("5001", str(port)), re.S)

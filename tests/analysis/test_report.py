@@ -91,6 +91,7 @@ def test_a_study_without_a_result_still_gets_a_page(tmp_path, kind, state):
     assert ("no ? memory" in page) == (state == "failed")
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_and_two_thousand_trials_keep_the_page_small(tmp_path):
     view = with_winner(search(tmp_path, 2, names=[f"class {index}" for index in range(1000)], rows=1000))
     view.trials.extend(

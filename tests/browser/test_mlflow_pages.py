@@ -18,6 +18,7 @@ from msdf.tracking.views import comparison_page
 from tests.support.in_process import at, starting
 from tests.support.whole import finished_trials, runs_of
 
+pytestmark = pytest.mark.slow
 SPACE = "search.space={train.lr: {low: 1e-5, high: 1e-2, log: true}, model.dropout: {low: 0.1, high: 0.5}}"
 SCORE = "achieved.macro_f1"
 ROWS = """() => {
@@ -79,10 +80,11 @@ def printed_for(out):
 def test_the_address_opens_on_the_trials_best_first_and_compare_draws_the_winner_on_top(served, page):
     summary, rows = served.summary, table(page, served.printed[0], 7)
     names, scores = [row["Run Name"].split("\n")[-1] for row in rows], [float(row[SCORE]) for row in rows]
-    assert (names[0], scores[0]) == (f"trial {summary['best']['trial']}", summary["best"]["validation"]["macro_f1"])
-    assert [row["msdf.winner"] for row in rows] == ["true", *"------"]
+    won = names.index(f"trial {summary['best']['trial']}")  # among equal scores, MLflow puts the latest first
+    assert scores[0] == scores[won] == summary["best"]["validation"]["macro_f1"]
+    assert [row["msdf.winner"] for row in rows] == ["true" if place == won else "-" for place in range(7)]
     assert scores[:-1] == sorted(scores[:-1], reverse=True) and rows[-1]["msdf.state"] == "failed"
-    assert float(rows[0]["train.lr"]) == summary["best"]["params"]["train.lr"]
+    assert float(rows[won]["train.lr"]) == summary["best"]["params"]["train.lr"]
     pruned = {
         f"trial {n}": t["curve"][-1]["probe"]
         for n, t in finished_trials(summary["out"]).items()

@@ -65,6 +65,7 @@ def test_every_head(arch, encoder, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["roberta", "distilbert", "modernbert", "mpnet", "electra", "deberta-v2", "llama"])
+@pytest.mark.slow
 def test_every_family(family, tmp_path):
     changes = {"modernbert": {"local_attention": 4}, "deberta-v2": DEBERTA_V3}.get(family, {})
     encoder = (save_decoder if family == "llama" else save_encoder)(tmp_path / "encoder", family, **changes)

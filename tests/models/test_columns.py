@@ -29,6 +29,7 @@ def test_a_cut_takes_one_token_at_a_time_from_the_longest_column(encoder, limit)
         assert found.tolist() == tokenizer.encode(" ".join(words)).ids
 
 
+@pytest.mark.slow
 def test_a_short_column_after_a_long_one_is_learnt_and_a_stored_study_keeps_its_cut(encoder, tmp_path, in_process):
     frame, draw = pd.DataFrame(sample_rows(), columns=["short", "label"]), random.Random(0)
     frame["long"] = [" ".join(draw.choices(FILLER, k=60)) for _ in frame.index]

@@ -33,8 +33,8 @@ def test_a_head_reads_the_plain_models_last_vector_first(tmp_path, family):
     torch.testing.assert_close(found, torch.cat(expected), atol=1e-4, rtol=1e-4)
 
 
-def test_adapters_merge_as_peft_merges_them_and_nothing_else_of_the_encoder_learns(quick):
-    plan = plan_of("train", *quick, "train.lora_rank=2", "train.lr=1e-2")
+def test_adapters_merge_as_peft_merges_them_and_nothing_else_of_the_encoder_learns(deep):
+    plan = plan_of("train", *deep, "train.lora_rank=2", "train.lr=1e-2")
     job = plan.searcher.first
     learner = Learner(job, plan.tokenized.of(job.model).inputs(), DistributedContext(torch.device("cpu")))
     before = merged(learner.model.state_dict())
@@ -49,6 +49,7 @@ def test_adapters_merge_as_peft_merges_them_and_nothing_else_of_the_encoder_lear
         np.testing.assert_allclose(ours[f"{name}.weight"], module.base_layer.weight.detach(), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_search_of_a_decoders_adapters_saves_a_plain_model(sample_file, in_process, tmp_path):
     job = [
         f"data.train={sample_file}",

@@ -24,6 +24,7 @@ def test_what_each_way_keeps(max_length):
         assert found == [expected(way, text[1:-1]) for text in texts[::-1]]
 
 
+@pytest.mark.slow
 def test_a_search_finds_the_way_that_reads_what_matters(encoder, in_process, tmp_path):
     """The words that tell lie beyond what the encoder itself could take."""
     rows = [(" ".join(FILLER * 22) + f" {text}", label) for text, label in sample_rows(200)]

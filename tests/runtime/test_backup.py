@@ -35,7 +35,7 @@ def job(quick):
     return [*quick, "model.arch=cls", "train.epochs=1", "search.trials=2", "search.prune=false"]
 
 
-@pytest.mark.parametrize("kind", ["path", "s3"])
+@pytest.mark.parametrize("kind", [pytest.param("path", marks=pytest.mark.slow), "s3"])
 def test_a_lost_folder_comes_back_and_its_trial_goes_on_from_its_checkpoint(kind, quick, tmp_path, request, capsys):
     storage = str(tmp_path / "shared") if kind == "path" else s3_uri(request.getfixturevalue("s3_port"))
     faults, out = Faults(tmp_path), tmp_path / "out"
@@ -61,6 +61,7 @@ def test_a_lost_folder_comes_back_and_its_trial_goes_on_from_its_checkpoint(kind
     assert (copy / "model/model.safetensors").read_bytes() == (out / "model/model.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_an_old_backup_leaves_one_mlflow_run_for_each_trial(job, tmp_path):
     out, shared, old = tmp_path / "out", tmp_path / "shared", tmp_path / "old"
     job += [f"recovery.storage={shared}", f"tracking.uri=sqlite:///{tmp_path}/mlflow.db"]
@@ -77,6 +78,7 @@ def test_an_old_backup_leaves_one_mlflow_run_for_each_trial(job, tmp_path):
     assert_whole(out, 3)
 
 
+@pytest.mark.slow
 def test_a_restore_that_was_cut_short_starts_again(job, tmp_path, monkeypatch):
     out, storage = tmp_path / "out", f"recovery.storage={tmp_path}/shared"
     msdf.tune(*job, storage, out=out)

@@ -1,13 +1,9 @@
 """Three studies on the private Ray that msdf starts itself, one after another in one Python process."""
 
-import ipaddress
 import re
 import sys
-from contextlib import suppress
-from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
 import msdf
@@ -15,6 +11,7 @@ from tests.support.faults import Faults, by_fault
 from tests.support.processes import Command
 from tests.support.whole import assert_whole, finished_trials, runs_of, select, summary_of
 
+pytestmark = pytest.mark.slow
 SCRIPT = """
 import time, psutil, ray, msdf
 search = msdf.tune(*{quick}, "search.trials=6", "resources.cpus_per_worker=1", "search.prune=false", "out=search")
@@ -32,26 +29,23 @@ UNEVEN = ["train.batch_size=17", "model.dropout=0", "train.lr=1e-3"]
 def seen(tmp_path_factory, quick, still_encoder):
     folder = tmp_path_factory.mktemp("embedded")
     (folder / "tmp").mkdir()
-    faults, addresses = Faults(folder), set()
+    faults = Faults(folder)
     team = [*faults.search("wait", "raise"), *UNEVEN, f"model.encoder={still_encoder}"]
     script = SCRIPT.format(quick=quick, team=team)
 
     def watch():
-        for process in command.family():
-            with suppress(psutil.Error):
-                addresses.update(
-                    end.ip for each in process.net_connections() for end in (each.laddr, each.raddr) if end
-                )
+        command.note_sockets()
         live = select(folder / "team/mlflow.db", "select 1 from runs where status = 'RUNNING' and name like 'trial%'")
         if faults.waiting() and live:  # the trial goes on only once MLflow shows it running
             faults.go()
         return command.process.poll() is not None
 
     with Command(sys.executable, "-c", script, cwd=folder, env={"TMPDIR": str(folder / "tmp")}) as command:
+        for name in ("search", "again"):  # each study gets the whole patience
+            command.until(lambda name=name: watch() or (folder / name / "report.html").exists())
         command.until(watch)
         assert command.wait() == 0
-        left = [*command.family(), *(each for each in command.ray_folders if Path(each).exists())]
-        yield SimpleNamespace(folder=folder, faults=faults, addresses=addresses, command=command, left=left)
+        yield SimpleNamespace(folder=folder, faults=faults, command=command, left=command.leftovers())
 
 
 def curve_of(trial):
@@ -95,8 +89,7 @@ def test_one_workers_error_fails_its_teams_trial_with_that_cause(seen):
 
 
 def test_every_socket_is_on_loopback(seen):
-    assert seen.addresses
-    assert all(ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in seen.addresses)
+    assert {address.is_loopback for address in seen.command.addresses} == {True}
 
 
 def test_nothing_is_left_behind(seen):

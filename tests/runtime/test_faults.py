@@ -24,6 +24,9 @@ def study(tmp_path_factory, quick):
     job = [*quick, *faults.search(*FAULTS), "recovery.stall_minutes=0.4", f"tracking.uri=sqlite:///{folder}/mlflow.db"]
     env = {"MLFLOW_TRACKING_URI": f"http://someone:{SECRET}@127.0.0.1:1"}  # only for the head to quote
     with msdf_command("tune", *job, f"out={out}", env=env, cwd=folder) as command:
+        for trials in range(1, len(FAULTS) + 1):  # each trial gets the whole patience
+            command.until(lambda trials=trials: len(finished_trials(out)) >= trials)
+            command.note_sockets()
         assert command.wait() == 0
         trials = by_fault(assert_whole(out, len(FAULTS)))
         yield SimpleNamespace(folder=folder, faults=faults, trials=trials, command=command)
@@ -57,6 +60,11 @@ def test_a_credential_that_a_trial_quotes_is_kept_nowhere(study):
     assert "http://***@127.0.0.1:1" in study.trials["raise"]["error"]
     assert not files_holding(SECRET, study.folder)
     assert SECRET not in study.command.output
+
+
+def test_its_sockets_are_on_loopback_and_its_processes_and_scratch_end_with_it(study):
+    assert {address.is_loopback for address in study.command.addresses} == {True}
+    assert study.command.ray_folders and not study.command.leftovers()
 
 
 @pytest.mark.slow

@@ -8,13 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from msdf.errors import UserError
-from msdf.runtime.session import connected
 from tests.support.clusters import LocalCluster
 from tests.support.faults import Faults, by_fault
 from tests.support.processes import Command, free_port
 from tests.support.whole import assert_whole, finished_trials, summary_of
 
+pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[2]
 PORT = free_port()
 SERVER = f"--address=http://127.0.0.1:{PORT}"
@@ -50,7 +49,6 @@ def submit(cluster, tmp_path_factory):
     return submit
 
 
-@pytest.mark.slow
 def test_a_job_outlives_a_stop_and_a_removed_node(cluster, submit, quick, tmp_path):
     faults, out = Faults(tmp_path), cluster.home / "msdf/runs/job"
     job = [*quick, *faults.search("none", "wait-a", "wait-b"), "out=runs/job", "tracking.uri=sqlite:///all.db"]
@@ -82,7 +80,6 @@ def test_a_job_outlives_a_stop_and_a_removed_node(cluster, submit, quick, tmp_pa
     assert not cluster.head.raylets() & {raylet for fault in trials for *_, raylet in faults.calls(fault)}
 
 
-@pytest.mark.slow
 def test_a_job_whose_every_trial_fails_stops_early_and_fails(cluster, submit, quick, tmp_path):
     search = Faults(tmp_path).search(*(f"raise-{n}" for n in range(12)))
     with submit("hopeless", *quick, *search, "out=hopeless") as job:
@@ -101,7 +98,6 @@ def test_a_booked_gpu_that_torch_cannot_use_is_an_error_and_nothing_trains(clust
     assert not faults.calls("none")
 
 
-@pytest.mark.slow
 def test_two_trials_share_a_gpu(cluster, quick, tmp_path):
     faults = Faults(tmp_path)
     job = [*quick, *faults.search("wait-a", "wait-b"), "resources.gpus_per_worker=0.5", f"out={tmp_path}/out"]
@@ -113,7 +109,6 @@ def test_two_trials_share_a_gpu(cluster, quick, tmp_path):
     assert_whole(tmp_path / "out", 2)
 
 
-@pytest.mark.slow
 def test_a_trial_that_its_neighbour_leaves_no_memory_runs_once_the_gpu_is_its_own(cluster, quick, tmp_path):
     faults, out = Faults(tmp_path), tmp_path / "out"
     job = [*quick, *faults.search("wait", "crowded"), "resources.gpus_per_worker=0.5", "recovery.retries=0"]
@@ -135,8 +130,3 @@ def test_on_the_callers_connection_a_team_spans_nodes_and_an_impossible_one_is_a
         assert "held: []" in caller.output
     assert_whole(tmp_path / "two", 1)
     assert len({raylet for *_, raylet in faults.calls("none")} - cluster.head.raylets()) == 2
-
-
-def test_an_address_where_nothing_listens_is_an_error():
-    with pytest.raises(UserError, match="Cannot join the Ray cluster"), connected(f"127.0.0.1:{free_port()}"):
-        pass

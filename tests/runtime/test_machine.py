@@ -7,8 +7,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from msdf.errors import UserError
+from msdf.runtime.session import connected
 from tests.support.faults import Faults, by_fault
-from tests.support.processes import Command, until
+from tests.support.processes import Command, free_port, until
 from tests.support.whole import assert_whole, finished_trials
 
 HELPERS = ("Trainable", "TrainController", "SynchronizationActor", "WorkerPool", "raylet")
@@ -62,3 +64,8 @@ def test_a_study_outlives_a_freeze_and_the_death_of_each_helper_and_takes_no_oth
     assert "tick" not in (out / "ray.log").read_text()
     trials = by_fault(assert_whole(out, 1 + len(HELPERS)))
     assert all(line["validation"] == trials["none"]["validation"] for line in trials.values())
+
+
+def test_an_address_where_nothing_listens_is_an_error():
+    with pytest.raises(UserError, match="Cannot join the Ray cluster"), connected(f"127.0.0.1:{free_port()}"):
+        pass

@@ -45,7 +45,7 @@ def test_a_finished_study_trains_nothing_and_more_trials_extend_it(job, out):
     before = finished_trials(out)
     msdf.tune(*job, out=out)
     assert finished_trials(out) == before
-    msdf.tune(*job, "search.trials=5", out=out)
+    msdf.tune(*job, "search.trials=5", "search.refit=false", out=out)  # for a new model, whichever trial wins
     assert_whole(out, 5)
     assert finished_trials(out).items() > before.items()
     assert not any(out.glob("weights/*"))

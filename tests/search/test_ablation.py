@@ -79,6 +79,7 @@ def test_a_winners_restarts_are_passed_on_only_with_its_epochs(quick, in_process
     assert by_variant(plan, "train.restarts") == {"best": (1,), "short": (0,), "scratch": (0,)}
 
 
+@pytest.mark.slow
 def test_after_a_search_seeds_are_fresh_and_another_encoder_has_its_own_recipe(quick, in_process, tmp_path):
     other = save_encoder(tmp_path / "other", hidden_size=24, num_attention_heads=3)
     space = "search.space={train.lr: [7e-5], model.dropout: [0.15], model.num_heads: [16], train.max_length: [5]}"

@@ -93,6 +93,7 @@ def test_trials_whose_tensors_differ_in_shape_are_not_averaged(quick, in_process
     assert "failed:" not in "".join(capsys.readouterr())
 
 
+@pytest.mark.slow
 def test_an_extension_that_is_stopped_still_says_whose_test_score_it_shows(search, tmp_path):
     before = search(2, "true")["best"]
     with at(2, "started", interrupt), pytest.raises(KeyboardInterrupt):
@@ -102,6 +103,7 @@ def test_an_extension_that_is_stopped_still_says_whose_test_score_it_shows(searc
     assert "average of the best 2 of 2 trials, refitted" in stopped["finding"]
 
 
+@pytest.mark.slow
 def test_a_search_is_extended_after_its_encoder_has_moved(quick, encoder, in_process, tmp_path):
     first, second = shutil.copytree(encoder, tmp_path / "here/encoder"), tmp_path / "there/encoder"
     job = [*quick, SPACE, "search.prune=false", "train.lr=1e-9", "train.head_lr=1e-9", f"out={tmp_path}/out"]
@@ -111,6 +113,7 @@ def test_a_search_is_extended_after_its_encoder_has_moved(quick, encoder, in_pro
 
 
 @pytest.mark.parametrize("scores", [lambda: {"macro_f1": 0.0}, lambda: None, lambda: bytearray(1 << 60)])
+@pytest.mark.slow
 def test_a_mean_or_a_refit_that_fails_or_is_clearly_worse_is_not_kept(
     search, tmp_path, monkeypatch, scores, own_weights
 ):

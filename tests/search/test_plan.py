@@ -9,7 +9,7 @@ from tests.support.plans import plan_of, play
 from tests.support.samples import sample_rows, write_rows
 
 
-def test_different_commands_get_different_folders(quick, encoder_of, tmp_path):
+def test_different_commands_get_different_folders(deep, encoder_of, tmp_path):
     namesake = write_rows(tmp_path / "sample.csv", sample_rows(seed=1))
     archs = "search.space={model.arch: [cls, cnn, lstm]}"
     commands = [
@@ -30,10 +30,10 @@ def test_different_commands_get_different_folders(quick, encoder_of, tmp_path):
         ["ablate", "ablation.seeds=2"],
         ["ablate", "ablation.plan=layers"],
     ]
-    outs = [plan_of(verb, *quick, *rest).out for verb, *rest in commands]
+    outs = [plan_of(verb, *deep, *rest).out for verb, *rest in commands]
     assert len(set(outs)) == len(commands)
     assert outs[0].parent.name == "runs" and outs[0].name.startswith("sample-train-")
-    assert outs[7] == plan_of("tune", *reversed(quick), "resources.concurrent_trials=2").out
+    assert outs[7] == plan_of("tune", *reversed(deep), "resources.concurrent_trials=2").out
 
 
 def test_moved_files_are_the_same_study(quick, sample_file, encoder, tmp_path):
@@ -94,9 +94,9 @@ def hub(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", shipped_names(PLANS))
-def test_a_shipped_plan_gives_distinct_runs(quick, name, hub, monkeypatch):
+def test_a_shipped_plan_gives_distinct_runs(deep, name, hub, monkeypatch):
     monkeypatch.chdir(hub)
-    plan = plan_of("ablate", *quick, f"ablation.plan={name}", "ablation.seeds=1")
+    plan = plan_of("ablate", *deep, f"ablation.plan={name}", "ablation.seeds=1")
     assert len({trial.key for trial in play(plan).trials}) == len(plan.searcher.variants) >= 5
 
 

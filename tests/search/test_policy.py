@@ -10,6 +10,7 @@ from msdf.search.searcher import Policy
 
 
 @pytest.mark.parametrize(("data", "slack"), [("ag_news", 0.002), ("sms_spam", 0.002), ("banking77", 0.005)])
+@pytest.mark.slow
 def test_the_default_finds_as_good_a_winner_as_the_peers_for_less(data, slack):
     table = replay.Table(Path(replay.__file__).with_name("recorded") / f"{data}.jsonl")
     (our_score, our_cost), (their_score, their_cost) = (

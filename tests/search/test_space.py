@@ -9,9 +9,9 @@ from tests.support.samples import sample_rows, write_rows
 
 
 @pytest.fixture
-def search(quick):
+def search(deep):
     def planned(space, *overrides, trials=12, job=None):
-        return plan_of("tune", *quick, *overrides, job=job, search={"space": space, "trials": trials})
+        return plan_of("tune", *deep, *overrides, job=job, search={"space": space, "trials": trials})
 
     return planned
 

@@ -1,5 +1,6 @@
 """Commands in sessions of their own, so that a test can see and end all that they start, and nothing else."""
 
+import ipaddress
 import os
 import re
 import shutil
@@ -37,7 +38,7 @@ def is_listening(port):
 class Command:
     def __init__(self, *arguments, env=None, cwd=None):
         self._output = tempfile.TemporaryFile("a+")  # noqa: SIM115
-        self.ray_folders = set()
+        self.ray_folders, self.addresses = set(), set()
         self.process = subprocess.Popen(
             [str(argument) for argument in arguments],
             stdin=subprocess.DEVNULL,
@@ -78,6 +79,15 @@ class Command:
             with suppress(psutil.Error):
                 found |= {process.pid} if process.name() == "raylet" else set()
         return found
+
+    def note_sockets(self):
+        """Adds both ends of its processes' sockets to `addresses`."""
+        family = {process.pid for process in self.family()}
+        ends = [end for each in psutil.net_connections() if each.pid in family for end in (each.laddr, each.raddr)]
+        self.addresses.update(ipaddress.ip_address(end.ip.removeprefix("::ffff:")) for end in ends if end)
+
+    def leftovers(self):
+        return [*self.family(), *filter(os.path.exists, self.ray_folders)]
 
     def until(self, condition):
         """Waits for something that must happen while the command runs."""

@@ -19,7 +19,9 @@ from tests.support.whole import assert_whole
 pytestmark = pytest.mark.usefixtures("in_process")
 
 
-@pytest.mark.parametrize("task", SETTINGS)
+@pytest.mark.parametrize(
+    "task", [pytest.param(task, marks=pytest.mark.slow if task in ("pair", "positive") else ()) for task in SETTINGS]
+)
 def test_a_stopped_search_goes_on_and_its_model_gives_the_reported_scores(task, encoder, tmp_path):
     draw, out, (settings, metric, least) = random.Random(0), tmp_path / "out", SETTINGS[task]
     frames = {

@@ -79,6 +79,7 @@ def test_a_search_follows_a_new_tasks_direction(overrides):
     assert summary["best"]["validation"]["mae"] == min(trial["validation"]["mae"] for trial in summary["history"])
 
 
+@pytest.mark.slow
 def test_an_ablation_judges_a_new_task(overrides):
     plan = {"trained": {}, "stuck": {"train.weight_decay": 300.0}}
     summary = msdf.ablate(None, *overrides, ablation={"plan": plan, "seeds": 3})

@@ -109,6 +109,7 @@ def test_down_midway_and_losing_replies_it_catches_up_in_the_same_run(job, relay
     assert_whole(tmp_path / "out", 4, relay.uri)
 
 
+@pytest.mark.slow
 def test_a_server_without_logged_models_gets_the_winner_as_artifacts(job, relay, tmp_path, monkeypatch):
     relay.is_old = True
     first, again = (msdf.tune(*job, "search.trials=1", "tracking.register_as=old")["mlflow"] for _ in range(2))
@@ -141,6 +142,7 @@ def test_a_server_that_never_answers_hardly_delays_training(quick, tmp_path):
     assert summary["status"] == "finished" and waited[0] < 25  # a request's own limit is 30 s
 
 
+@pytest.mark.slow
 def test_the_mark_moves_when_more_trials_find_another_winner(quick, tmp_path):
     search = [*quick, "search.space={train.lr: [1.0e-9, 3.0e-3]}", "search.prune=false", "search.metric=loss"]
     search += ["train.head_lr=1e-9", "train.epochs=6", "model.linear_probe=false"]

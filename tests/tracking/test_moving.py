@@ -65,6 +65,7 @@ def test_with_its_own_store_it_never_touches_its_old_place(tune, tmp_path, monke
 
 
 @pytest.mark.parametrize("case", ["this version", "runs from 0.1.0", "a copy on another machine"])
+@pytest.mark.slow
 def test_in_a_shared_store_a_copy_gets_new_runs_and_a_moved_folder_keeps_its_own(
     case, tune, new_store, tmp_path, monkeypatch
 ):

@@ -47,6 +47,7 @@ def test_in_a_ray_job_a_relative_store_and_its_artifacts_last_and_can_be_moved(j
     assert not list(working.iterdir())
 
 
+@pytest.mark.slow
 def test_a_new_store_survives_a_kill_in_its_migration_and_two_who_open_it_at_once(tmp_path):
     (theirs := tmp_path / ".partial-of-mine-all.db").touch()
     with ExitStack() as stack:

@@ -20,6 +20,7 @@ def study_on(uri, out):
     return out
 
 
+@pytest.mark.slow
 def test_ui_serves_a_moved_study_on_loopback_and_leaves_no_process(quick, in_process, tmp_path):
     summary = msdf.train(*quick, "train.epochs=1", out=tmp_path / "first", quiet=True)
     out = (tmp_path / "first").rename(tmp_path / "my study 100%")

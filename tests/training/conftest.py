@@ -7,8 +7,8 @@ from msdf.search.trial_job import trial_job
 
 
 @pytest.fixture(scope="session")
-def prepared(quick):
+def prepared(deep):
     """From settings to a resolved job, and the inputs that go with it."""
-    plan = make_plan(make_request(None, parse_overrides(quick)), Single)
+    plan = make_plan(make_request(None, parse_overrides(deep)), Single)
     inputs = plan.tokenized.of(plan.job.model).inputs()
     return lambda settings=None: (trial_job(plan.request.job_with(settings or {}), plan.tokenized), inputs)

@@ -22,7 +22,7 @@ class OnnxClassifier(transformers.PreTrainedModel):
         self.anchor = torch.nn.Parameter(torch.zeros(()))  # a pipeline asks a model's weights for their device
 
     @classmethod
-    def from_pretrained(cls, name: Any, *_: Any, config: Any = None, **options: Any) -> Any:  # type: ignore[override]
+    def from_pretrained(cls, name: Any, *_: Any, config: Any = None, **options: Any) -> Any:
         where = {key: options[key] for key in ("revision", "token", "cache_dir") if key in options}
         graph = str(transformers.utils.cached_file(name, "model.onnx", **where))
         return cls(config or OnnxClassifierConfig.from_pretrained(name, **where), graph).eval()
