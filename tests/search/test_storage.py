@@ -1,6 +1,7 @@
 import itertools
 import shutil
 
+import pytest
 import sqlalchemy
 
 from msdf.search.storage import Storage
@@ -40,3 +41,13 @@ def test_a_driver_killed_before_any_commit_leaves_a_record_that_goes_on(quick, t
         told = [(trial.state.name, trial.value, trial.params) for trial in record.study.trials]
         assert told == [("COMPLETE", number / 10, record[number].params) for number in range(2)]
     assert fatal > 10
+
+
+@pytest.mark.parametrize(("steps", "whole"), [([30], 101), ([10, 20, 30], 3)], ids=["taken up", "afresh"])
+def test_an_extension_counts_each_steps_seconds_once(steps, whole):
+    storage = Storage(None, "accuracy")
+    past = {"continues": 0, "curve": [{"step": 10}, {"step": 20}], "earlier_seconds": 100}
+    storage.describe(storage.ask().number, params={}, settings={}, **past)
+    for step in steps:
+        storage.add_point(0, {"step": step}, seconds=1)
+    assert storage[0].whole_seconds == whole

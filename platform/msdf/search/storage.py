@@ -82,7 +82,8 @@ class Storage:
         """It replaces what an earlier attempt recorded from that step on."""
         trial = self[number]
         curve = [*(kept for kept in trial.curve if kept["step"] < point["step"]), point | {"time": time.time()}]
-        self._store(replace(trial, curve=curve, seconds=trial.seconds + seconds))
+        earlier = trial.earlier_seconds if len(curve) > 1 else 0.0  # an extension that starts afresh continues nothing
+        self._store(replace(trial, curve=curve, seconds=trial.seconds + seconds, earlier_seconds=earlier))
 
     def should_prune(self, number: int, rung: int, score: float) -> bool:
         with warnings.catch_warnings(action="ignore"):  # that an earlier attempt has reported this rung
