@@ -25,12 +25,12 @@ def test_what_each_way_keeps(max_length):
 
 
 @pytest.mark.slow
-def test_a_search_finds_the_way_that_reads_what_matters(encoder, in_process, tmp_path):
+def test_a_search_finds_the_way_that_reads_what_matters(encoder_of, in_process, tmp_path):
     """The words that tell lie beyond what the encoder itself could take."""
     rows = [(" ".join(FILLER * 22) + f" {text}", label) for text, label in sample_rows(200)]
     job = [
         f"data.train={write_rows(tmp_path / 'long.csv', rows)}",
-        f"model.encoder={encoder}",
+        f"model.encoder={encoder_of('bert')}",
         "train.max_length=24",
         "train.lr=3e-3",
     ]
