@@ -38,9 +38,8 @@ def played(plan, folder, scores, seconds=0.0):
     while spec := controller.next_trial():
         trial, epochs = storage[spec["number"]], plan.searcher.first.train.epochs
         share = 1 if trial.continues is None else 1 / 3
-        storage.add_point(
-            trial.number, {"step": 1, "epoch": epochs * (1 + trial.settings["train.restarts"] / 3)}, share * seconds
-        )
+        thirds = 3 + trial.settings["train.restarts"]
+        storage.add_point(trial.number, {"step": thirds, "epoch": epochs * thirds / 3}, share * seconds)
         controller._started -= share * seconds
         controller._finish(trial.number, "complete", validation={"macro_f1": scores[trial.number]})
     return [trial.continues for trial in storage.trials]
