@@ -19,7 +19,7 @@ for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
 
 def pytest_collection_modifyitems(items):
     """The files that start Ray go first, so that the workers end together."""
-    items.sort(key=lambda item: item.path.parent.name != "runtime")
+    items.sort(key=lambda item: not (item.path.parent.name == "runtime" or item.path.stem == "test_walkthrough"))
     gc.freeze()  # each trial collects garbage, and would walk every library's objects
 
 

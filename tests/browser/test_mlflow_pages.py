@@ -39,12 +39,12 @@ def fail():
 
 
 @pytest.fixture(scope="module")
-def served(browser, quick, tmp_path_factory):
+def served(browser, deep, tmp_path_factory):
     """A search with complete, pruned and failed trials, under `msdf ui`."""
     out = tmp_path_factory.mktemp("served") / "reviews"
     with pytest.MonkeyPatch.context() as patch, at(2, "started", fail):
         patch.setattr("msdf.runtime.runner.starting", starting)
-        summary = msdf.tune(*quick, SPACE, "search.trials=7", "train.epochs=3", out=out, quiet=True)
+        summary = msdf.tune(*deep, SPACE, "search.trials=7", "train.epochs=3", out=out, quiet=True)
     with psutil.Popen([sys.executable, "-m", "msdf", "ui", str(out)], stdout=subprocess.PIPE, text=True) as ui:
         try:
             printed = addresses("".join(itertools.takewhile(lambda line: "Ctrl-C" not in line, ui.stdout)))
@@ -80,11 +80,10 @@ def printed_for(out):
 def test_the_address_opens_on_the_trials_best_first_and_compare_draws_the_winner_on_top(served, page):
     summary, rows = served.summary, table(page, served.printed[0], 7)
     names, scores = [row["Run Name"].split("\n")[-1] for row in rows], [float(row[SCORE]) for row in rows]
-    won = names.index(f"trial {summary['best']['trial']}")  # among equal scores, MLflow puts the latest first
-    assert scores[0] == scores[won] == summary["best"]["validation"]["macro_f1"]
-    assert [row["msdf.winner"] for row in rows] == ["true" if place == won else "-" for place in range(7)]
+    assert (names[0], scores[0]) == (f"trial {summary['best']['trial']}", summary["best"]["validation"]["macro_f1"])
+    assert [row["msdf.winner"] for row in rows] == ["true", *"------"]
     assert scores[:-1] == sorted(scores[:-1], reverse=True) and rows[-1]["msdf.state"] == "failed"
-    assert float(rows[won]["train.lr"]) == summary["best"]["params"]["train.lr"]
+    assert float(rows[0]["train.lr"]) == summary["best"]["params"]["train.lr"]
     pruned = {
         f"trial {n}": t["curve"][-1]["probe"]
         for n, t in finished_trials(summary["out"]).items()
@@ -106,10 +105,10 @@ def test_the_second_address_is_the_comparison_of_the_scored_trials(served, page)
 
 
 def test_an_ablation_in_the_same_store_has_its_own_view_and_an_axis_of_variants(
-    served, page, quick, in_process, tmp_path
+    served, page, deep, in_process, tmp_path
 ):
     plan = "ablation.plan={full: {}, plain: {model.arch: cls}}"
-    summary = in_store(served, msdf.ablate, *quick, plan, "ablation.seeds=2", "search.metric=loss", f"out={tmp_path}/a")
+    summary = in_store(served, msdf.ablate, *deep, plan, "ablation.seeds=2", "search.metric=loss", f"out={tmp_path}/a")
     trials, comparison = printed_for(tmp_path / "a")
     rows = table(page, trials, 4)
     expected = sorted((line["validation"]["loss"], line["variant"]) for line in summary["history"])
@@ -120,7 +119,7 @@ def test_an_ablation_in_the_same_store_has_its_own_view_and_an_axis_of_variants(
     assert drawn["achieved.loss"]["values"] == [loss for loss, _ in expected]
 
 
-def test_a_running_search_shows_its_leader_and_compares_with_another(served, page, quick, in_process, tmp_path):
+def test_a_running_search_shows_its_leader_and_compares_with_another(served, page, deep, in_process, tmp_path):
     out, seen = tmp_path / "running", []
 
     def look():
@@ -130,7 +129,7 @@ def test_a_running_search_shows_its_leader_and_compares_with_another(served, pag
         page.screenshot(path=tmp_path / "running.png")
 
     with at(2, "started", look):
-        in_store(served, msdf.tune, *quick, SPACE, "search.trials=3", "search.prune=false", f"out={out}")
+        in_store(served, msdf.tune, *deep, SPACE, "search.trials=3", "search.prune=false", f"out={out}")
     assert [row["msdf.state"] for row in seen] == ["complete", "complete", "running"]
     assert [row[SCORE] for row in seen if row["msdf.winner"] == "true"] == [seen[0][SCORE]]
 
