@@ -1,6 +1,7 @@
 """A saved and an exported model beside the Transformers pipeline: same encoder, `cls` head, weights and max length.
 
-python -m benchmarks.prediction FILE [--encoder ID] [--rows 2000] [--max-length 138] [--also MODEL]
+python -m benchmarks.prediction FILE [--encoder ID] [--rows 2000] [--max-length 138]
+    [--also MODEL [--cascade TEXTS]]
 
 The head is random, with its bias set to divide the texts evenly, so that agreeing on labels is no easy feat.
 Loading is not timed; tokenizing is. The pipeline gets the texts sorted by length, at its best batch size.
@@ -76,7 +77,8 @@ def timed(classify: Classify, texts: list[str]) -> tuple[float, np.ndarray]:
 
 
 def milliseconds_for_one(classify: Classify, texts: list[str]) -> float:
-    return 1000 / np.median([timed(classify, [text])[0] for text in texts[:SINGLE_TEXTS]])
+    """The mean, as a cascade answers some texts at once."""
+    return np.mean([1000 / timed(classify, [text])[0] for text in texts[:SINGLE_TEXTS]])
 
 
 def second_class(model: Any, texts: list[str]) -> np.ndarray:
@@ -103,6 +105,7 @@ def main() -> None:
     parser.add_argument("--max-length", type=int, default=138)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--also", help="a trained model with any head, which is timed in int8")
+    parser.add_argument("--cascade", help="other texts, with which that model is timed behind a cascade too")
     options, figures = parse(parser, "prediction")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)  # it warns of a model class that it does not know
     transformers.logging.disable_progress_bar()
@@ -118,10 +121,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         save_as_ours(model, options.encoder, options.max_length, Path(scratch, "model"))
         sources = {"saved": scratch, "onnx": scratch, "onnx int8": scratch, "--also, int8": options.also}
+        sources["--also, int8, cascade"] = options.cascade and options.also
         players = {"saved": partial(second_class, msdf.load(sources.pop("saved")))}
         for number, (name, source) in enumerate(sources.items()):
             if source:
-                msdf.export(source, folder := Path(scratch, str(number)), int8="int8" in name)
+                how = {"int8": "int8" in name, "cascade": options.cascade if "cascade" in name else None}
+                msdf.export(source, folder := Path(scratch, str(number)), **how)
                 players[name] = partial(second_class, msdf.load(folder))
 
     # Sorted, a batch holds texts of nearly one length: so does each run of this sample, one short and one long.

@@ -243,13 +243,22 @@ def load(model: Location, trust_code: bool = False) -> "Model":
 
 
 def export(
-    model: Location, folder: Location, to: str = "onnx", int8: bool = False, rows: Any = None, trust_code: bool = False
+    model: Location,
+    folder: Location,
+    to: str = "onnx",
+    int8: bool = False,
+    rows: Any = None,
+    trust_code: bool = False,
+    cascade: Any = None,
 ) -> dict[str, Any]:
-    """Write a model for ONNX Runtime or for Transformers. `rows` is a labelled file on which to measure `int8`."""
+    """Write a model for ONNX Runtime or for Transformers.
+
+    `cascade` is a file of texts to teach one with, and `rows` a labelled file on which to measure it and `int8`.
+    """
     with _model_folder(model) as source:
         from msdf.exporting.folder import export
 
-        return export(source, Path(folder).expanduser(), to, int8, rows, trust_code)
+        return export(source, Path(folder).expanduser(), to, int8, cascade, rows, trust_code)
 
 
 def compare(

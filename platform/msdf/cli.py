@@ -177,6 +177,12 @@ def export(
     folder: Annotated[str, typer.Argument(metavar="FOLDER", help="An empty or a new folder.")],
     to: Annotated[str, typer.Option(help="onnx, or transformers for its text-classification pipeline.")] = "onnx",
     int8: Annotated[bool, typer.Option("--int8", help="Quantize, and report the change in score and speed.")] = False,
+    cascade: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Texts from which a linear model learns to answer the easy ones in its place."
+        ),
+    ] = None,
     rows: Annotated[
         str | None, typer.Option(metavar="FILE", help="Labelled rows for that report. Default: the study's validation.")
     ] = None,
@@ -186,7 +192,7 @@ def export(
     """Write a model as a folder that runs without msdf."""
     from msdf.terminal.screen import Screen
 
-    (_print_json if as_json else Screen().export)(msdf.export(model, folder, to, int8, rows, trust_code))
+    (_print_json if as_json else Screen().export)(msdf.export(model, folder, to, int8, rows, trust_code, cascade))
 
 
 @job_command()

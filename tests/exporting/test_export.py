@@ -116,10 +116,10 @@ def test_the_pipeline_gives_the_models_scores(family, arch, task, encoder_of, tm
 def test_int8_is_measured_on_validation_and_predicts_without_torch(quick, tmp_path):
     summary = study(msdf.train, tmp_path / "study", *quick, "train.lr=2e-3")
     result = json.loads(command("export", tmp_path / "study", tmp_path / "out", "--int8", "--json").out)
-    measured = result["int8"]
+    measured = result["change"]
     assert measured["rows"] == summary["data"]["splits"]["validation"]
-    assert measured["float32"] == pytest.approx(summary["best"]["validation"]["macro_f1"])
-    assert measured["int8"] == pytest.approx(measured["float32"], abs=0.1)
+    assert measured["before"] == pytest.approx(summary["best"]["validation"]["macro_f1"])
+    assert measured["after"] == pytest.approx(measured["before"], abs=0.1)
     assert b"MatMulInteger" in (tmp_path / "out/model.onnx").read_bytes()
     assert f"{100 * summary['best']['test']['macro_f1']:.2f}" in (tmp_path / "out/README.md").read_text()
     assert str(tmp_path.parent) not in "".join(path.read_text("latin-1") for path in (tmp_path / "out").iterdir())
@@ -171,7 +171,7 @@ def test_what_cannot_be_done_is_refused(encoder, tmp_path, monkeypatch):
     folder = trained(tmp_path / "model", encoder, **{"model.arch": "cls"}).folder
     with pytest.raises(msdf.UserError, match="is not empty"):
         msdf.export(folder, tmp_path)
-    assert "not measured" in msdf.export(folder, tmp_path / "out", int8=True)["int8"]["sentence"]
+    assert "not measured" in msdf.export(folder, tmp_path / "out", int8=True)["change"]["sentence"]
     with pytest.raises(msdf.UserError, match="exported already"):
         msdf.export(tmp_path / "out", tmp_path / "again")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)

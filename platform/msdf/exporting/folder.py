@@ -1,7 +1,6 @@
 """`msdf export`: writes the folder, checks it against the model, and only then puts it in its place."""
 
 import shutil
-import time
 from dataclasses import asdict, replace
 from itertools import compress
 from pathlib import Path
@@ -10,10 +9,10 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from msdf.analysis.wording import level, metric_name
-from msdf.config.schema import DataConfig
 from msdf.errors import UserError
 from msdf.exporting import for_transformers
+from msdf.exporting.cascade import add_cascade, choose_texts
+from msdf.exporting.change import describe_change, judging_rows, measure_change
 from msdf.exporting.graph import quantize, write_graph
 from msdf.exporting.model_card import model_card
 from msdf.files import partial_name, read_json, write_json, write_text
@@ -22,39 +21,44 @@ from msdf.models import saved
 from msdf.models.token_arrays import WHOLE, tokenize
 from msdf.search.folder import StudyFolder
 from msdf.search.snapshot import read_rows
-from msdf.search.view import Rows
 from msdf.serving.exported import LABELS, Exported, import_extra
-from msdf.serving.files import READING_KEYS, metric_of, read_labelled, strings
+from msdf.serving.files import READING_KEYS, metric_of
 from msdf.serving.model import Model
 from msdf.serving.predictor import Predictor
-from msdf.tasks.task import Task
 
 _TOLERANCE = 1e-3  # of a probability, or of a regression's standard deviation
-_MOST_ROWS = 2000
 
 
-def export(path: Path, folder: Path, to: str, int8: bool, rows: Any, trust_code: bool) -> dict[str, Any]:
+def export(path: Path, folder: Path, to: str, int8: bool, cascade: Any, rows: Any, trust_code: bool) -> dict[str, Any]:
     if to not in ("onnx", "transformers"):
         raise UserError(f"A model is exported to onnx or transformers, not to '{to}'.")
-    if rows is not None and not int8:
-        raise UserError("--rows is for measuring --int8, which is not set.")
+    exact = not int8 and cascade is None
+    if rows is not None and exact:
+        raise UserError("--rows is for measuring --int8 or --cascade, and neither is set.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"'{folder}' is not empty. Give an empty or a new folder.")
     if saved.read_card(saved.find_model(path)).is_exported:
         raise UserError(f"'{path}' is exported already. Give its study, or its saved model.")
     model = Predictor(path, trust_code, cpu_only=True)
-    native = to == "transformers" and not int8 and for_transformers.is_native(model)
+    native = to == "transformers" and exact and for_transformers.is_native(model)
     for package in () if native else ("onnx", "onnxruntime"):
         import_extra(package)
     result: dict[str, Any] = {"folder": str(folder), "to": to, "remote_code": to == "transformers" and not native}
     study, folder = _study_of(model), folder.resolve()
+    stored = read_rows(study, whole=True) if study and not exact and study.rows.is_file() else {}
+    task, judged = judging_rows(model, stored.get("validation"), rows, trust_code)
+    scored = (text for each in (judged, *stored.values()) if each for text in each.texts)
+    texts = [] if cascade is None else choose_texts(model, cascade, scored)
     is_there = folder.exists()  # it may be a mount, in a parent that cannot be written
     scratch = (folder if is_there else folder.parent) / partial_name(folder.name)
     try:
         scratch.mkdir(parents=True)
         result["difference"] = _write(model, scratch, to, native, int8)
-        if int8:
-            result["int8"] = _to_int8(model, scratch, *_judging_rows(model, study, rows, trust_code))
+        if not exact:
+            plain, share = Exported(scratch), _speed_up(model, scratch, int8, texts)
+            result["change"] = describe_change(
+                int8, share, measure_change(model, plain, Exported(scratch), task, judged)
+            )
         write_text(scratch / "README.md", model_card(model, result, _scores(study)))
         result["files"] = sorted(each.name for each in scratch.iterdir())
         if is_there:
@@ -98,6 +102,20 @@ def _write(model: Predictor, folder: Path, to: str, native: bool, int8: bool) ->
     except Exception as error:  # ONNX Runtime's errors have no common class
         raise _not_the_same("fails on a batch of another shape") from error
     return max(_difference(model, texts, together), _difference(model, texts[::3], alone))
+
+
+def _speed_up(model: Predictor, folder: Path, int8: bool, texts: list[str]) -> float | None:
+    """Replaces the graph. With `texts` for a cascade, returns the share that it answers."""
+    graph, share = folder / saved.GRAPH, None
+    if int8:
+        quantize(graph, model.task.outputs)
+        _write_card(model, folder)
+    if texts:
+        share = add_cascade(Exported(folder), texts, graph)
+        _write_card(model, folder)
+    if not np.isfinite(Exported(folder).predict_proba(_probing_texts(model, cut=False))).all():
+        raise _not_the_same("gives no numbers")
+    return share
 
 
 def _write_card(model: Model, folder: Path) -> None:
@@ -149,40 +167,3 @@ def _scores(study: StudyFolder | None) -> dict[str, dict[str, float]]:
     best = summary["best"]
     scores = {"test": best["test"], "validation": (best.get("average") or best)["validation"]}
     return {split: each for split, each in scores.items() if each}
-
-
-def _judging_rows(model: Model, study: StudyFolder | None, source: Any, trust_code: bool) -> tuple[Task, Rows | None]:
-    if source is not None:
-        split, task, _ = read_labelled(model, source, DataConfig(), trust_code)
-        assert split.labels is not None
-        return task, Rows(list(strings(split.texts)), split.labels)
-    own = model.task.own
-    task = replace(model.task, own=own if own and own.may_run(trust_code) else None)
-    return task, read_rows(study, whole=True).get("validation") if study and study.rows.is_file() else None
-
-
-def _to_int8(model: Predictor, folder: Path, task: Task, rows: Rows | None) -> dict[str, Any]:
-    """Replaces the graph, and measures what that changes."""
-    full, graph = Exported(folder), folder / saved.GRAPH
-    quantize(graph, model.task.outputs)
-    _write_card(model, folder)
-    small = Exported(folder)
-    if not np.isfinite(small.predict_proba(_probing_texts(model, cut=False))).all():
-        raise _not_the_same("gives no numbers in int8")
-    if rows is None:
-        return {"sentence": "What that changes was not measured, for lack of validation rows: give --rows."}
-    chosen, metric = np.random.default_rng(0).permutation(len(rows.texts))[:_MOST_ROWS], metric_of(model, task)
-    texts, scores, seconds = [rows.texts[row] for row in chosen], [], []
-    for each in (full, small):
-        each.predictions(texts[:8])
-        began, predictions = time.perf_counter(), each.predictions(texts)
-        seconds.append(time.perf_counter() - began)
-        scores.append(task.score(rows.labels[chosen], task.padded(predictions))[metric])
-    sentence = (
-        f"On {len(texts):,} rows, {metric_name(metric)} goes from {level(metric, scores[0])} to "
-        f"{level(metric, scores[1])}, at {seconds[0] / seconds[1]:.1f} times the speed of float32."
-    )
-    if model.card.refit or model.card.job["data"].get("folds"):
-        sentence += " The model has trained on its validation rows, where a loss would show less than on new ones."
-    measured = {"metric": metric, "rows": len(texts), "float32": scores[0], "int8": scores[1]}
-    return measured | {"speedup": seconds[0] / seconds[1], "sentence": sentence}

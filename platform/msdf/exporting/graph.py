@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -57,6 +58,17 @@ def _smooth(model: Classifier, batch: tuple[np.ndarray, np.ndarray]) -> None:
             own.register_forward_pre_hook(lambda _, x, inverse=1 / scale: (x[0] * inverse,))
 
 
+def trace(module: nn.Module, outputs: list[str], file: Path | BinaryIO, segments: bool = False) -> None:
+    # Of unequal lengths, or Transformers would leave the mask out of the trace.
+    mask = (torch.arange(3) < torch.tensor([[3], [2]])).long()
+    inputs = {"input_ids": mask * 2, "attention_mask": mask} | ({"token_type_ids": mask * 0} if segments else {})
+    axes = {name: {0: "texts", 1: "tokens"} for name in inputs} | {name: {0: "texts"} for name in outputs}
+    names = {"input_names": list(inputs), "output_names": outputs, "dynamic_axes": axes}
+    # The tracing exporter keeps a GRU as one operator.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(module, tuple(inputs.values()), file, dynamo=False, opset_version=_OPSET, **names)  # type: ignore[arg-type]
+
+
 def write_graph(model: Predictor, path: Path, smooth_on: Sequence[str] = ()) -> None:
     """A graph that is to be quantized needs a few texts to `smooth_on`."""
     onnx, plain = import_extra("onnx"), model.build(packed=False)
@@ -66,16 +78,9 @@ def write_graph(model: Predictor, path: Path, smooth_on: Sequence[str] = ()) -> 
     graph = _Graph(PaddedClassifier(plain), model.task).eval()
     if (size := 4 * sum(weight.numel() for weight in graph.parameters())) > _MOST_BYTES:
         raise UserError(f"The model has {size / 1e9:.1f} GB of weights, and one ONNX file holds 2.1.")
-    # Of unequal lengths, or Transformers would leave the mask out of the trace.
-    mask = (torch.arange(3) < torch.tensor([[3], [2]])).long()
-    inputs = {"input_ids": mask * 2, "attention_mask": mask} | ({"token_type_ids": mask * 0} if model.segments else {})
     outputs = ["value" if model.task.problem_type == "regression" else "probabilities", "logits"]
-    axes = {name: {0: "texts", 1: "tokens"} for name in inputs} | {name: {0: "texts"} for name in outputs}
     try:
-        # The tracing exporter keeps a GRU as one operator.
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            names = {"input_names": list(inputs), "output_names": outputs, "dynamic_axes": axes}
-            torch.onnx.export(graph, tuple(inputs.values()), path, dynamo=False, opset_version=_OPSET, **names)  # type: ignore[arg-type]
+        trace(graph, outputs, path, model.segments)
     except OSError:
         raise
     except Exception as error:  # a user's head, or an encoder's own code, may use anything

@@ -46,8 +46,8 @@ def model_card(model: Model, result: dict[str, Any], scores: dict[str, dict[str,
         parts += [
             markdown(Table(header, rows, caption="In float32. Validation chose the model, so it runs high.")).strip()
         ]
-    if (int8 := result.get("int8")) is not None:
-        parts += [f"Its large products are in int8. {int8['sentence']}"]
+    if "change" in result:
+        parts += [result["change"]["sentence"]]
     parts += [f"Run this in the model's folder:\n\n```python\n{_example(model, result)}\n```"]
     limits = [f"It reads {count(model.max_length, 'token')} of a text, and takes padding on the right only."]
     if len(model.card.text_columns) > 1 + model.paired:

@@ -67,17 +67,17 @@ class Exported(Model):
     def _run(self, session: Any, batch: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         ids, lengths = batch
         if self.long_texts != "chunks":
-            return session.run(None, self._padded(ids, lengths))[0]
+            return session.run(None, self.padded(ids, lengths))[0]
         from scipy.special import expit, softmax
 
         sizes, text, shares = split_chunks(ids, lengths)
-        logits = session.run(None, self._padded(ids, sizes))[1]
+        logits = session.run(None, self.padded(ids, sizes))[1]
         logits = np.add.reduceat(logits * shares[:, None], np.searchsorted(text, np.arange(len(lengths))))
         if self.task.problem_type == "regression":
             return logits
         return expit(logits) if self.task.problem_type == "multi_label_classification" else softmax(logits, 1)
 
-    def _padded(self, ids: np.ndarray, lengths: np.ndarray) -> dict[str, np.ndarray]:
+    def padded(self, ids: np.ndarray, lengths: np.ndarray) -> dict[str, np.ndarray]:
         mask = np.arange(lengths.max()) < lengths[:, None]
         padded = np.full(mask.shape, self._pad, np.int64)
         padded[mask] = ids

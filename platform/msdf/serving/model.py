@@ -72,15 +72,19 @@ class Model(ABC):
     def _predict(self, tokens: TokenArrays) -> np.ndarray:
         """[texts, outputs]."""
 
-    def windows(self, texts: Texts) -> Iterator[tuple[list[str], np.ndarray]]:
-        """The texts, a window at a time and in order, with their predictions."""
+    def read(self, texts: Texts) -> Iterator[str]:
+        """Each text or pair as the tokenizer gets it."""
         if is_table(texts):
             from msdf.serving.files import file_texts
 
             texts = file_texts(self, texts, DataConfig())[0]
         if isinstance(texts, str | bytes | Mapping):
             raise UserError('Give a list, a column or a table of texts, such as ["one text"] or table["text"].')
-        remaining = map(_pair if self.paired else _text, texts)
+        return map(_pair if self.paired else _text, texts)
+
+    def windows(self, texts: Texts) -> Iterator[tuple[list[str], np.ndarray]]:
+        """The texts, a window at a time and in order, with their predictions."""
+        remaining = self.read(texts)
         limit = self.max_length if self.long_texts == "start" else WHOLE
         while window := list(islice(remaining, WINDOW)):
             with self._turn:

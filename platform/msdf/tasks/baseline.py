@@ -111,7 +111,7 @@ def _fit_features(
     # Hashing spares building and sorting a vocabulary of pairs, most of which occur once.
     hasher = HashingVectorizer(**kind, n_features=2**22, alternate_sign=False, norm=None, dtype=np.float32)
     counts = hasher.transform(texts)
-    kept = _commonest(np.bincount(counts.indices), len(texts), limit)
+    kept = commonest(np.bincount(counts.indices), len(texts), limit)
     tfidf = TfidfTransformer(sublinear_tf=True).fit(counts[:, kept]) if len(kept) else None
 
     def features(counts: "csr_matrix") -> "csr_matrix":
@@ -120,7 +120,7 @@ def _fit_features(
     return features(counts), lambda unseen: features(hasher.transform(unseen))
 
 
-def _commonest(rows_with_feature: np.ndarray, rows: int, limit: int) -> np.ndarray:
+def commonest(rows_with_feature: np.ndarray, rows: int, limit: int) -> np.ndarray:
     """The features to keep. One that occurs once is worth its cost only when rows are few."""
     candidates = np.flatnonzero(rows_with_feature >= (2 if rows > 1000 else 1))
     return np.sort(candidates[np.argsort(-rows_with_feature[candidates], kind="stable")[:limit]])

@@ -129,7 +129,7 @@ class Screen:
     def export(self, result: dict[str, Any]) -> None:
         rows = [("Wrote", f"{result['folder']}: {', '.join(result['files'])}")]
         rows += [("Checked", f"in float32 it is within {result['difference']:.0e} of the model, on padded batches")]
-        rows += [("int8", result["int8"]["sentence"])] if "int8" in result else []
+        rows += [("Changed", result["change"]["sentence"])] if "change" in result else []
         remark = "Transformers needs trust_remote_code=True and onnxruntime for this model. " * result["remote_code"]
         self.fields([*rows, ("Use", f"{remark}README.md has an example.")])
 
