@@ -1,7 +1,6 @@
 """A saved and an exported model beside the Transformers pipeline: same encoder, `cls` head, weights and max length.
 
-python -m benchmarks.prediction FILE [--encoder ID] [--rows 2000] [--max-length 138]
-    [--also MODEL [--cascade TEXTS]]
+python -m benchmarks.prediction FILE [--encoder ID] [--rows 2000] [--max-length 138] [--also FOLDER ...]
 
 The head is random, with its bias set to divide the texts evenly, so that agreeing on labels is no easy feat.
 Loading is not timed; tokenizing is. The pipeline gets the texts sorted by length, at its best batch size.
@@ -104,8 +103,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2_000)
     parser.add_argument("--max-length", type=int, default=138)
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--also", help="a trained model with any head, which is timed in int8")
-    parser.add_argument("--cascade", help="other texts, with which that model is timed behind a cascade too")
+    parser.add_argument("--also", nargs="+", default=[], help="exported models with any head, to time as well")
     options, figures = parse(parser, "prediction")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)  # it warns of a model class that it does not know
     transformers.logging.disable_progress_bar()
@@ -120,14 +118,12 @@ def main() -> None:
     model.linear.bias.data[1] -= torch.tensor(np.median(run(4, texts[:32]))).logit().item()  # also the warm-up
     with tempfile.TemporaryDirectory() as scratch:
         save_as_ours(model, options.encoder, options.max_length, Path(scratch, "model"))
-        sources = {"saved": scratch, "onnx": scratch, "onnx int8": scratch, "--also, int8": options.also}
-        sources["--also, int8, cascade"] = options.cascade and options.also
-        players = {"saved": partial(second_class, msdf.load(sources.pop("saved")))}
-        for number, (name, source) in enumerate(sources.items()):
-            if source:
-                how = {"int8": "int8" in name, "cascade": options.cascade if "cascade" in name else None}
-                msdf.export(source, folder := Path(scratch, str(number)), **how)
-                players[name] = partial(second_class, msdf.load(folder))
+        sources = {"saved": Path(scratch)}
+        for name in ("onnx", "onnx int8"):
+            sources[name] = Path(scratch, name)
+            msdf.export(scratch, sources[name], int8="int8" in name)
+        sources |= {folder: folder for folder in options.also}
+        players = {name: partial(second_class, msdf.load(source)) for name, source in sources.items()}
 
     # Sorted, a batch holds texts of nearly one length: so does each run of this sample, one short and one long.
     order = by_length(texts, tokenizer)
@@ -142,7 +138,7 @@ def main() -> None:
         speeds[name] = max(speeds[name], speed)
     figures.add("setup", encoder=options.encoder, rows=len(texts), pipeline_batch=size, threads=torch.get_num_threads())
     for name in players:
-        gap = {} if "--also" in name else {"largest_gap": float(np.abs(chances[name] - chances["pipeline"]).max())}
+        gap = {} if name in options.also else {"largest_gap": float(np.abs(chances[name] - chances["pipeline"]).max())}
         ratios = {"speedup": speeds[name] / speeds["pipeline"], "share_of_time": singles[name] / singles["pipeline"]}
         figures.add(name, rows_a_second=speeds[name], ms_for_one=singles[name], **ratios, **gap)
 

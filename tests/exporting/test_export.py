@@ -11,11 +11,13 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import torch
 import transformers
 from tokenizers import Tokenizer
 
 import msdf
 from msdf import api
+from msdf.exporting import int8
 from msdf.models.heads.options import BUILT_IN
 from tests.serving.studies import command, study
 from tests.support.encoders import DEBERTA_V3, save_decoder, save_encoder
@@ -142,6 +144,21 @@ def test_int8_survives_a_channel_that_is_far_larger_than_the_rest(encoder, tmp_p
     model = trained(tmp_path / "model", str(folder))
     msdf.export(model.folder, tmp_path / "out", int8=True)
     assert np.abs(msdf.load(tmp_path / "out").predict_proba(TEXTS) - model.predict_proba(TEXTS)).mean() < 0.02
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_int8_weights_are_exact_for_the_mean_input(tmp_path):
+    torch.manual_seed(0)
+    layer, mean = torch.nn.Linear(64, 8), torch.tensor([[[0.0, 255.0] * 32]])  # which uint8 holds exactly
+    with torch.no_grad():
+        expected, weights = layer(mean).numpy(), layer.weight.clone()
+        int8._round_weights(layer, mean[0, 0])
+    assert (mean @ (layer.weight - weights).T).abs().max() > 0.5
+    torch.onnx.export(layer, (mean,), tmp_path / "layer.onnx", dynamo=False, input_names=["x"])
+    int8._quantize(tmp_path / "layer.onnx", outputs=2)
+    assert b"MatMulInteger" in (tmp_path / "layer.onnx").read_bytes()
+    found = onnxruntime.InferenceSession(tmp_path / "layer.onnx").run(None, {"x": mean.numpy()})[0]
+    assert found == pytest.approx(expected, abs=1e-3)
 
 
 OWN_HEAD = """

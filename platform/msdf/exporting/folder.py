@@ -13,7 +13,8 @@ from msdf.errors import UserError
 from msdf.exporting import for_transformers
 from msdf.exporting.cascade import add_cascade, choose_texts
 from msdf.exporting.change import describe_change, judging_rows, measure_change
-from msdf.exporting.graph import quantize, write_graph
+from msdf.exporting.graph import write_graph
+from msdf.exporting.int8 import write_int8
 from msdf.exporting.model_card import model_card
 from msdf.files import partial_name, read_json, write_json, write_text
 from msdf.marks import PAIR_MARK
@@ -53,7 +54,7 @@ def export(path: Path, folder: Path, to: str, int8: bool, cascade: Any, rows: An
     scratch = (folder if is_there else folder.parent) / partial_name(folder.name)
     try:
         scratch.mkdir(parents=True)
-        result["difference"] = _write(model, scratch, to, native, int8)
+        result["difference"] = _write(model, scratch, to, native)
         if not exact:
             plain, share = Exported(scratch), _speed_up(model, scratch, int8, texts)
             result["change"] = describe_change(
@@ -73,7 +74,7 @@ def export(path: Path, folder: Path, to: str, int8: bool, cascade: Any, rows: An
     return result
 
 
-def _write(model: Predictor, folder: Path, to: str, native: bool, int8: bool) -> float:
+def _write(model: Predictor, folder: Path, to: str, native: bool) -> float:
     """Returns the largest difference from the model's own predictions."""
     tokenizer, pad = Tokenizer.from_str(model.tokenizer.to_str()), model.card.encoder_config.get("pad_token_id")
     # Transformers would never split a padding token, so it must be one that is special already.
@@ -91,7 +92,7 @@ def _write(model: Predictor, folder: Path, to: str, native: bool, int8: bool) ->
     texts = _probing_texts(model, cut=native)
     if native:
         return _difference(model, texts, for_transformers.predict_native(model, folder, texts))
-    write_graph(model, folder / saved.GRAPH, texts if int8 else ())
+    write_graph(model, model.build(packed=False), folder / saved.GRAPH)
     _write_card(model, folder)
     exported = Exported(folder)
     try:
@@ -106,14 +107,14 @@ def _write(model: Predictor, folder: Path, to: str, native: bool, int8: bool) ->
 
 def _speed_up(model: Predictor, folder: Path, int8: bool, texts: list[str]) -> float | None:
     """Replaces the graph. With `texts` for a cascade, returns the share that it answers."""
-    graph, share = folder / saved.GRAPH, None
+    graph, probing, share = folder / saved.GRAPH, _probing_texts(model, cut=False), None
     if int8:
-        quantize(graph, model.task.outputs)
+        write_int8(model, graph, probing)
         _write_card(model, folder)
     if texts:
         share = add_cascade(Exported(folder), texts, graph)
         _write_card(model, folder)
-    if not np.isfinite(Exported(folder).predict_proba(_probing_texts(model, cut=False))).all():
+    if not np.isfinite(Exported(folder).predict_proba(probing)).all():
         raise _not_the_same("gives no numbers")
     return share
 
