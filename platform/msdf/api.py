@@ -250,6 +250,7 @@ def export(
     rows: Any = None,
     trust_code: bool = False,
     cascade: Any = None,
+    data: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Write a model for ONNX Runtime or for Transformers.
 
@@ -258,7 +259,7 @@ def export(
     with _model_folder(model) as source:
         from msdf.exporting.folder import export
 
-        return export(source, Path(folder).expanduser(), to, int8, cascade, rows, trust_code)
+        return export(source, Path(folder).expanduser(), to, int8, cascade, rows, reading_config((), data), trust_code)
 
 
 def compare(

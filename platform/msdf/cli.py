@@ -175,6 +175,9 @@ def compare(
 def export(
     model: Model,
     folder: Annotated[str, typer.Argument(metavar="FOLDER", help="An empty or a new folder.")],
+    settings: Annotated[
+        list[str] | None, typer.Argument(metavar="[data.KEY=VALUE ...]", help="How to read --rows and --cascade.")
+    ] = None,
     to: Annotated[str, typer.Option(help="onnx, or transformers for its text-classification pipeline.")] = "onnx",
     int8: Annotated[bool, typer.Option("--int8", help="Quantize, and report the change in score and speed.")] = False,
     cascade: Annotated[
@@ -190,9 +193,11 @@ def export(
     trust_code: TrustCode = False,
 ) -> None:
     """Write a model as a folder that runs without msdf."""
+    from msdf.api import reading_config
     from msdf.terminal.screen import Screen
 
-    (_print_json if as_json else Screen().export)(msdf.export(model, folder, to, int8, rows, trust_code, cascade))
+    data = reading_config(settings or []).model_dump(exclude_unset=True)
+    (_print_json if as_json else Screen().export)(msdf.export(model, folder, to, int8, rows, trust_code, cascade, data))
 
 
 @job_command()

@@ -12,8 +12,8 @@ import msdf
 from msdf import api
 from msdf.exporting import cascade
 from tests.exporting.test_export import run_example, through_onnx_runtime, trained
-from tests.serving.studies import command
-from tests.support.samples import TOPICS, WORDS, sample_rows, write_rows
+from tests.serving.studies import command, study
+from tests.support.samples import FILLER, TOPICS, WORDS, sample_rows, write_rows
 
 
 def some_texts(count, seed):
@@ -92,3 +92,33 @@ def test_it_never_learns_from_the_rows_that_judge_it(model, tmp_path):
 def test_other_tasks_are_refused(task, encoder, tmp_path):
     with pytest.raises(msdf.UserError, match="one text with one class"):
         msdf.export(trained(tmp_path / "model", encoder, task).folder, tmp_path / "out", cascade=some_texts(600, 1))
+
+
+@pytest.mark.parametrize("model", [3], indirect=True)
+def test_a_file_that_lacks_a_class_is_refused(model, tmp_path):
+    texts = some_texts(1500, 1)
+    others = [text for text, label in zip(texts, model.predict(texts), strict=True) if label != "weather"]
+    with pytest.raises(msdf.UserError, match="takes 0 as 'weather'"):
+        msdf.export(model.folder, tmp_path / "out", cascade=others)
+    with pytest.raises(msdf.UserError, match="takes a file"):
+        msdf.export(model.folder, tmp_path / "out", cascade=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_learns_from_the_part_of_a_long_text_that_the_model_reads(encoder, tmp_path):
+    draw = random.Random(0)
+    rows = [(" ".join([*draw.choices(FILLER, k=20), *TOPICS[label][:3]]), label) for label in list(TOPICS) * 200]
+    settings = {"data.train": pd.DataFrame(rows, columns=["text", "label"]), "train.long_texts": "start_and_end"}
+    model = trained(tmp_path / "model", encoder, **settings, **{"train.lr": 2e-3})
+    file = tmp_path / "texts.csv"
+    pd.DataFrame(rows, columns=["a", "b"]).to_csv(file, index=False)
+    printed = command("export", model.folder, tmp_path / "out", "--cascade", file, "data.text=a", "--json").out
+    assert json.loads(printed)["change"]["cascade"] > 0.9
+
+
+def test_a_cross_validated_study_can_give_its_training_file(quick, tmp_path):
+    file = write_rows(tmp_path / "rows.csv", sample_rows(800))
+    settings = f"data.train={file}", "data.folds=2", "data.test_share=0.1", "train.epochs=1", "train.lr=2e-3"
+    study(msdf.train, tmp_path / "study", *quick, *settings)
+    change = msdf.export(tmp_path / "study", tmp_path / "out", cascade=file)["change"]
+    assert change["cascade"] > 0.1 and "has trained on its validation rows" in change["sentence"]

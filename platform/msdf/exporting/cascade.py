@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_matrix
 from scipy.special import log_softmax, softmax
+from scipy.stats import hmean
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from torch import Tensor, nn
@@ -17,7 +18,6 @@ from torch import Tensor, nn
 from msdf.config.schema import DataConfig
 from msdf.errors import UserError
 from msdf.exporting.graph import trace
-from msdf.models.token_arrays import tokenize
 from msdf.serving.exported import Exported, import_extra
 from msdf.serving.files import file_texts
 from msdf.serving.model import Model
@@ -26,18 +26,20 @@ from msdf.tasks.metrics import fit_temperature
 
 _FEWEST_TEXTS, _MOST_TEXTS, _MOST_WEIGHTS = 500, 10_000, 2_000_000
 _BUCKETS, _STRIDE = 500_009, 1_000_003  # primes
-_FOLDS = 5
+_FOLDS, _TEXTS_A_CLASS = 5, 50
 _AGREEMENT = 0.995  # macro F1 against the model's own answers, so that a rare class is not given up
 _LEAST_SHARE = 0.1
 
 
-def choose_texts(model: Model, source: Any, scored: Iterable[str]) -> list[str]:
+def choose_texts(model: Model, source: Any, config: DataConfig, scored: Iterable[str]) -> list[str]:
     """Those to learn from, without the `scored` ones. Refuses a model that cannot have a cascade."""
+    if isinstance(source, bool):
+        raise UserError("cascade takes a file, a table or a list of texts to learn from.")
     if model.task.problem_type != "single_label_classification" or model.threshold is not None or model.paired:
         raise UserError("--cascade is for one text with one class, and no data.positive.")
     if model.long_texts == "chunks":
         raise UserError("--cascade cannot read long texts in chunks, as this model does.")
-    texts = set(model.read(file_texts(model, source, DataConfig())[0])).difference(scored)
+    texts = set(model.read(file_texts(model, source, config)[0])).difference(scored)
     if len(texts) < _FEWEST_TEXTS:
         raise UserError(
             f"--cascade needs {_FEWEST_TEXTS} different texts that are not validation, test or --rows texts, "
@@ -90,6 +92,18 @@ def _fit(features: csr_matrix, answers: np.ndarray, classes: int) -> tuple[np.nd
     return both[:-1], both[-1]
 
 
+def _require_every_class(model: Model, answers: np.ndarray) -> None:
+    """The folds cannot show that under one in n of a class's n texts go astray, so the harmonic mean counts."""
+    counts = np.bincount(answers, minlength=model.task.outputs)
+    if hmean(counts + 1) < _TEXTS_A_CLASS:
+        rarest = np.argsort(counts, kind="stable")[:3]
+        named = ", ".join(f"{counts[at]} as '{model.task.labels[at]}'" for at in rarest if counts[at] < _TEXTS_A_CLASS)
+        raise UserError(
+            f"--cascade needs about {_TEXTS_A_CLASS} texts of each class. "
+            f"Of these {len(answers):,}, the model takes {named}."
+        )
+
+
 def _least_confidence(confidence: np.ndarray, own: np.ndarray, answers: np.ndarray) -> float:
     least = 1.0
     for lower in np.quantile(confidence, np.linspace(0.99, 0, 100)):
@@ -102,9 +116,11 @@ def _least_confidence(confidence: np.ndarray, own: np.ndarray, answers: np.ndarr
 def add_cascade(model: Exported, texts: list[str], graph: Path) -> float:
     """Returns the share of texts that it answers, out of fold. If that is too small, the graph stays and it is 0."""
     taught, classes = model.predict_proba(texts), model.task.outputs
-    tokens = tokenize(model.tokenizer, texts, model.max_length, model.paired)
-    ids, mask = map(torch.from_numpy, model.padded(*tokens.take(np.arange(len(texts)), model.max_length)).values())
-    words, answers = _Words(ids, mask, classes), taught.argmax(1)
+    answers = taught.argmax(1)
+    _require_every_class(model, answers)
+    batch = model.tokens(texts).take(np.arange(len(texts)), model.max_length)
+    ids, mask = map(torch.from_numpy, model.padded(*batch).values())
+    words = _Words(ids, mask, classes)
     columns, values = (each.numpy() for each in words.features(ids, mask))
     known = np.nonzero(columns * (values > 0))
     features = csr_matrix((values[known], (known[0], columns[known])), (len(texts), len(words.idf)))

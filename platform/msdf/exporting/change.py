@@ -16,9 +16,11 @@ from msdf.tasks.task import Task
 _MOST_ROWS = 2000
 
 
-def judging_rows(model: Model, validation: Rows | None, source: Any, trust_code: bool) -> tuple[Task, Rows | None]:
+def judging_rows(
+    model: Model, validation: Rows | None, source: Any, config: DataConfig, trust_code: bool
+) -> tuple[Task, Rows | None]:
     if source is not None:
-        split, task, _ = read_labelled(model, source, DataConfig(), trust_code)
+        split, task, _ = read_labelled(model, source, config, trust_code)
         assert split.labels is not None
         return task, Rows(list(strings(split.texts)), split.labels)
     own = model.task.own

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
+from msdf.config.schema import DataConfig
 from msdf.errors import UserError
 from msdf.exporting import for_transformers
 from msdf.exporting.cascade import add_cascade, choose_texts
@@ -30,7 +31,9 @@ from msdf.serving.predictor import Predictor
 _TOLERANCE = 1e-3  # of a probability, or of a regression's standard deviation
 
 
-def export(path: Path, folder: Path, to: str, int8: bool, cascade: Any, rows: Any, trust_code: bool) -> dict[str, Any]:
+def export(
+    path: Path, folder: Path, to: str, int8: bool, cascade: Any, rows: Any, config: DataConfig, trust_code: bool
+) -> dict[str, Any]:
     if to not in ("onnx", "transformers"):
         raise UserError(f"A model is exported to onnx or transformers, not to '{to}'.")
     exact = not int8 and cascade is None
@@ -47,9 +50,12 @@ def export(path: Path, folder: Path, to: str, int8: bool, cascade: Any, rows: An
     result: dict[str, Any] = {"folder": str(folder), "to": to, "remote_code": to == "transformers" and not native}
     study, folder = _study_of(model), folder.resolve()
     stored = read_rows(study, whole=True) if study and not exact and study.rows.is_file() else {}
-    task, judged = judging_rows(model, stored.get("validation"), rows, trust_code)
-    scored = (text for each in (judged, *stored.values()) if each for text in each.texts)
-    texts = [] if cascade is None else choose_texts(model, cascade, scored)
+    task, judged = judging_rows(model, stored.get("validation"), rows, config, trust_code)
+    if model.card.job["data"].get("folds"):
+        stored.pop("validation", None)  # they are the training rows
+    unseen = [*stored.values(), None if rows is None else judged]
+    scored = (text for each in unseen if each for text in each.texts)
+    texts = [] if cascade is None else choose_texts(model, cascade, config, scored)
     is_there = folder.exists()  # it may be a mount, in a parent that cannot be written
     scratch = (folder if is_there else folder.parent) / partial_name(folder.name)
     try:

@@ -82,14 +82,17 @@ class Model(ABC):
             raise UserError('Give a list, a column or a table of texts, such as ["one text"] or table["text"].')
         return map(_pair if self.paired else _text, texts)
 
+    def tokens(self, texts: list[str]) -> TokenArrays:
+        limit = self.max_length if self.long_texts == "start" else WHOLE
+        tokens = tokenize(self.tokenizer, string_array(texts, "A text"), limit, self.paired)
+        return replace(tokens, long_texts=self.long_texts)
+
     def windows(self, texts: Texts) -> Iterator[tuple[list[str], np.ndarray]]:
         """The texts, a window at a time and in order, with their predictions."""
         remaining = self.read(texts)
-        limit = self.max_length if self.long_texts == "start" else WHOLE
         while window := list(islice(remaining, WINDOW)):
             with self._turn:
-                tokens = tokenize(self.tokenizer, string_array(window, "A text"), limit, self.paired)
-                predicted = self._predict(replace(tokens, long_texts=self.long_texts))
+                predicted = self._predict(self.tokens(window))
             yield window, predicted if self.threshold is None else self.task.with_threshold(predicted, self.threshold)
 
     def predictions(self, texts: Texts) -> np.ndarray:
