@@ -1,6 +1,6 @@
 """A search on any task, beside the tuned peer with Transformers' own model for it, on the same splits.
 
-python -m benchmarks.search.any_task data.train=FILE [KEY=VALUE ...] [--minutes 8] [--players msdf peer]
+python -m benchmarks.search.any_task data.train=FILE [KEY=VALUE ...] [--minutes 8 | --share 0.5]
 
 The peer has msdf's rates and ranges, and the epochs that msdf gives a plain head. Its time leaves out scoring test.
 """
@@ -11,6 +11,7 @@ import pickle
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import optuna
 import torch
 import transformers
@@ -19,6 +20,7 @@ import msdf
 from benchmarks.figures import parse
 from benchmarks.search.compare import timed
 from benchmarks.search.peer import ON_GPU, expert_arguments, run_trials
+from msdf.analysis.verdicts import compare_models
 from msdf.config.request import make_request, parse_overrides
 from msdf.config.schema import USUAL_TRIALS
 from msdf.data.corpus import load_corpus
@@ -100,22 +102,21 @@ def search_as_peer(folder: Path) -> None:
         run_trials(trainer, folder, setup, [setup["first"]], setup["trials"] - 1, tuned=True)
 
 
-def peers_scores(folder: Path) -> dict[str, float]:
+def peers_predictions(folder: Path) -> dict[str, np.ndarray]:
     trainer, setup, data = make_trainer(folder)
     trainer.model.load_state_dict(torch.load(max(folder.glob("*.pt"), key=lambda path: float(path.stem))))
     trainer.compute_metrics, task, splits = None, setup["task"], setup["splits"]
     logits = {split: torch.tensor(trainer.predict(data[split]).predictions) for split in ("validation", "test")}
-    decided = task.decided(
+    return task.decided(
         splits["validation"][1], {split: task.predictions(each).numpy() for split, each in logits.items()}
     )
-    scores = {split: task.score(splits[split][1], each)[setup["name"]] for split, each in decided.items()}
-    return {"best": scores["test"], "validation": scores["validation"]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="+")
     parser.add_argument("--minutes", type=float, help="msdf's budget, in place of its default number of trials")
+    parser.add_argument("--share", type=float, help="or that budget as a share of the time that the peer takes")
     parser.add_argument("--peer-trials", type=int, default=USUAL_TRIALS)
     parser.add_argument("--players", nargs="+", choices=("msdf", "peer"), default=["msdf", "peer"])
     arguments, figures = parse(parser, "any_task")
@@ -138,22 +139,29 @@ def main() -> None:
         "trials": arguments.peer_trials,
     }
     with tempfile.TemporaryDirectory() as name:
-        folder, ours = Path(name), None
-        if "msdf" in arguments.players:
-            budget = [f"search.minutes={arguments.minutes}"] if arguments.minutes else []
-            ours = timed(["-m", "msdf", "tune", *settings, *budget, "out=out"], folder)
-            summary = json.loads((folder / "out/summary.json").read_text())
-            scores = {name: summary[name]["test"][metric] for name in ("best", "floor", "frozen_encoder")}
-            winner = summary["best"].get("average") or summary["best"]
-            scores["validation"] = winner["validation"][metric]
-            figures.add(job.data.train, player="msdf", metric=metric, seconds=ours, **scores, **summary["trials"])
+        folder, minutes, peer = Path(name), arguments.minutes, None
+        task, (texts, labels) = corpus.task, setup["splits"]["test"]
         if "peer" in arguments.players:
             (folder / "setup.pickle").write_bytes(pickle.dumps(setup))
             program = "from benchmarks.search.any_task import *; search_as_peer(Path.cwd())"
-            seconds = timed(["-c", program], folder)
-            found = peers_scores(folder) | {"trials": arguments.peer_trials, "epochs": setup["epochs"]}
-            ratio = {"over_msdf": seconds / ours} if ours else {}
-            figures.add(job.data.train, player="peer", metric=metric, seconds=seconds, **found, **ratio)
+            theirs, predictions = timed(["-c", program], folder), peers_predictions(folder)
+            peer = task.measure(labels, predictions["test"], metric)
+            validation = task.score(corpus.validation.labels, predictions["validation"])[metric]
+            found = {"best": peer.value, "validation": validation, "trials": setup["trials"], "epochs": setup["epochs"]}
+            figures.add(job.data.train, player="peer", metric=metric, seconds=theirs, **found)
+            minutes = arguments.share * theirs / 60 if arguments.share else minutes
+        if "msdf" in arguments.players:
+            budget = [f"search.minutes={minutes:.1f}"] if minutes else []
+            ours = timed(["-m", "msdf", "tune", *settings, *budget, "out=out"], folder)
+            summary = json.loads((folder / "out/summary.json").read_text())
+            found = {name: summary[name]["test"][metric] for name in ("best", "floor", "frozen_encoder")}
+            found["validation"] = (summary["best"].get("average") or summary["best"])["validation"][metric]
+            if peer:
+                model = msdf.load(folder / "out")
+                predicted = model.predictions([text.split(PAIR_MARK) if model.paired else text for text in texts])
+                lead = compare_models(peer, task.measure(labels, predicted, metric), metric, 1)
+                found |= {"times_as_fast": theirs / ours, "lead": lead.delta, "interval": lead.interval}
+            figures.add(job.data.train, player="msdf", metric=metric, seconds=ours, **found, **summary["trials"])
 
 
 if __name__ == "__main__":

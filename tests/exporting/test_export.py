@@ -26,6 +26,7 @@ from tests.support.task_rows import SETTINGS, row_of
 
 _draw = random.Random(5)
 TEXTS = [" ".join(_draw.choices(WORDS, k=size)) for size in (0, 1, 2, 7, 3, 12, 40, 5)]
+PAIRS = list(zip(TEXTS[:6], TEXTS[:3] * 2, strict=True))
 FEW_STEPS = {"train.epochs": 1, "train.head_lr": 5e-3, "train.max_length": 16, "data.test_share": 0}
 
 
@@ -67,17 +68,19 @@ def test_every_head(arch, encoder, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["roberta", "distilbert", "modernbert", "mpnet", "electra", "deberta-v2", "llama"])
+@pytest.mark.parametrize("task", [None, "pair"])
 @pytest.mark.slow
-def test_every_family(family, tmp_path):
+def test_every_family(family, task, tmp_path):
     changes = {"modernbert": {"local_attention": 4}, "deberta-v2": DEBERTA_V3}.get(family, {})
     encoder = (save_decoder if family == "llama" else save_encoder)(tmp_path / "encoder", family, **changes)
-    assert_exports(trained(tmp_path / "model", encoder, **{"model.layers": "sum_last_four"}), tmp_path / "out")
+    model = trained(tmp_path / "model", encoder, task, **{"model.layers": "sum_last_four"})
+    assert_exports(model, tmp_path / "out", PAIRS if task else TEXTS)
 
 
 @pytest.mark.parametrize("task", SETTINGS)
 def test_every_task(task, encoder, tmp_path):
     model, folder = trained(tmp_path / "model", encoder, task), tmp_path / "out"
-    texts = list(zip(TEXTS[:6], TEXTS[:3] * 2, strict=True)) if task == "pair" else TEXTS
+    texts = PAIRS if task == "pair" else TEXTS
     assert ("token_type_ids" in assert_exports(model, folder, texts)) == (task == "pair")
     assert json.loads((folder / "labels.json").read_text())["threshold"] == model.threshold
     expected = model.predict(texts)
@@ -99,14 +102,16 @@ def test_msdf_reads_long_texts_as_in_training(task, how, encoder, tmp_path):
     [
         *((family, "cls", None) for family in ("bert", "roberta", "xlm-roberta", "distilbert", "mpnet", "electra")),
         *(("bert", "cls", task) for task in ("regression", "multi_label", "pair")),
+        ("roberta", "cls", "pair"),
         *(("bert", "msdf", task) for task in (None, "regression")),
     ],
 )
 def test_the_pipeline_gives_the_models_scores(family, arch, task, encoder_of, tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
-    model = trained(tmp_path / "model", encoder_of(family), task, **{"model.arch": arch})
+    settings = {"model.arch": arch, "model.mark_shared_tokens": task == "pair" and family != "bert"}
+    model = trained(tmp_path / "model", encoder_of(family), task, **settings)
     remote = msdf.export(model.folder, tmp_path / "out", to="transformers")["remote_code"]
-    assert remote == (arch != "cls") == any((tmp_path / "out").glob("*.py"))
+    assert remote == (arch != "cls" or settings["model.mark_shared_tokens"]) == any((tmp_path / "out").glob("*.py"))
     pipeline = transformers.pipeline("text-classification", str(tmp_path / "out"), trust_remote_code=remote)
     texts = [(text, "rain") for text in TEXTS[1:5]] if task == "pair" else TEXTS
     given = [{"text": one, "text_pair": other} for one, other in texts] if task == "pair" else texts

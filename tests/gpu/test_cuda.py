@@ -63,6 +63,10 @@ def test_each_family(encoder_of, family, arch):
     assert_agree(still(inputs_for(encoder_of(family))), {"model.arch": arch})
 
 
+def test_marks_of_shared_tokens(inputs):
+    assert_agree(still(inputs), {"model.mark_shared_tokens": True})
+
+
 @pytest.mark.parametrize("arch", BUILT_IN)
 def test_each_head(inputs, arch):
     assert_agree(still(inputs), {"model.arch": arch})

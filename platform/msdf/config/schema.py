@@ -103,6 +103,7 @@ class ModelConfig(Section):
     trust_remote_code: bool = False
     layers: Layers = "last"
     linear_probe: bool | None = None
+    mark_shared_tokens: bool | None = None
     temperature_scaling: bool | None = None
 
     @model_validator(mode="before")

@@ -18,6 +18,7 @@ from msdf.models.graphs import Graphed
 from msdf.models.kernels import spare_rows
 from msdf.models.packing import Layout, Spans, Tokens
 from msdf.models.pretrained import BERT_LAYERS, DECODERS, PACKABLE, EncoderSpec, embedding_key, first_position
+from msdf.models.shared_tokens import MARKS, SharedTokens
 
 
 def _packed_attention(
@@ -111,16 +112,20 @@ class Encoder(nn.Module):
         if spec.tokens_in_use is not None:
             _keep_rows(self.model.get_input_embeddings(), spec.tokens_in_use)
         self.embedding_key = f"model.{embedding_key(self.model)}"
+        width = self.model.get_input_embeddings().weight.shape[1]
+        self.shared_tokens = SharedTokens(width) if choice.mark_shared_tokens else None
         if spec.weights:
             with warnings.catch_warnings(action="ignore"):  # that the arrays are read-only
                 for name, tensor in self.model.state_dict().items():
                     tensor.copy_(torch.from_numpy(spec.weights[name]))
+                if self.shared_tokens and MARKS in spec.weights:  # a saved model's
+                    self.shared_tokens.marks.data.copy_(torch.from_numpy(spec.weights[MARKS]))
 
     def level_of(self, parameter: str) -> int:
         """0 for the embeddings, 1 for the lowest layer, and so on up."""
         if layer := re.search(r"\.layers?\.(\d+)\.", parameter):
             return int(layer[1]) + 1
-        return 0 if "embeddings" in parameter or "embed_tokens" in parameter else self.depth
+        return 0 if any(part in parameter for part in ("embeddings", "embed_tokens", MARKS)) else self.depth
 
     def forward(self, ids: Tensor, layout: Layout, first_token_only: bool) -> Tokens:
         if not self.packed:
@@ -139,6 +144,8 @@ class Encoder(nn.Module):
         positions = layout.tensor(np.pad(layout.positions, (0, spare)) + first_position(config))
         if self.segments:
             positions = torch.stack([positions, nn.functional.pad(_segment_ids(ids, layout), (0, spare))])
+        if self.shared_tokens:
+            ids = layout.pack(self.shared_tokens.flag(layout.pad(ids), layout.mask))
         inputs = (torch.cat([ids, ids[:1].expand(spare)]), positions)
         can_skip = first_token_only and config.model_type in BERT_LAYERS and self.reads_one_layer
         firsts = len(layout.lengths) if can_skip else 0
@@ -154,9 +161,8 @@ class Encoder(nn.Module):
         return Tokens(hidden[: len(ids)], layout)
 
     def read_padded(self, ids: Tensor, mask: Tensor, segments: Tensor | None) -> Tensor:
-        return self._read(
-            input_ids=ids, attention_mask=mask, **({} if segments is None else {"token_type_ids": segments})
-        )
+        ids = self.shared_tokens.flag(ids, mask > 0) if self.shared_tokens else ids
+        return self._read(ids, attention_mask=mask, **({} if segments is None else {"token_type_ids": segments}))
 
     @cached_property
     def _graphed(self) -> Graphed:
@@ -181,7 +187,7 @@ class Encoder(nn.Module):
     def _read_packed(self, ids: Tensor, positions: Tensor, layout: Layout | Spans, starts: Tensor | None) -> Tensor:
         """Every token's vector, or only those at `starts`. A second row of `positions` holds segment ids."""
         places = dict(zip(("position_ids", "token_type_ids"), positions.view(-1, 1, len(ids)), strict=False))
-        inputs = {"input_ids": ids[None], **places, "layout": layout, "starts": starts}
+        inputs = {"ids": ids[None], **places, "layout": layout, "starts": starts}
         if starts is None:
             return self._read(**inputs).squeeze(0)
         # After the last attention no token reads another, so only the first tokens need to go on.
@@ -193,7 +199,11 @@ class Encoder(nn.Module):
     def reads_one_layer(self) -> bool:
         return self.layers in ("last", "second_to_last")
 
-    def _read(self, **inputs: Any) -> Tensor:
+    def _read(self, ids: Tensor, **inputs: Any) -> Tensor:
+        if self.shared_tokens:
+            inputs["inputs_embeds"] = self.shared_tokens(ids, self.model.get_input_embeddings())
+        else:
+            inputs["input_ids"] = ids
         output = self.model(**inputs, output_hidden_states=not self.reads_one_layer)
         if self.reads_one_layer:
             return output.last_hidden_state

@@ -245,7 +245,8 @@ def load_weights(encoder: Pretrained) -> tuple[dict[str, np.ndarray], str]:
     if encoder.saved_in:
         with torch.device("meta"):
             key = embedding_key(transformers.AutoModel.from_config(encoder.config))
-        return saved_part(encoder.saved_in, "encoder.model."), key
+        weights = saved_part(encoder.saved_in, "encoder.")  # with the marks of shared tokens, if it has them
+        return {name.removeprefix("model."): array for name, array in weights.items()}, key
     with _fetching(name, "has weights that cannot be loaded"):
         model, loading = transformers.AutoModel.from_pretrained(
             name, dtype=torch.float32, output_loading_info=True, revision=encoder.revision, trust_remote_code=trusted

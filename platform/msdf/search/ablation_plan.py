@@ -15,6 +15,7 @@ from msdf.errors import UserError, within
 from msdf.files import read_json
 from msdf.models.heads.options import RECIPE_KEYS, ScratchOptions, options_class
 from msdf.search.dimensions import check_varies
+from msdf.search.trial_job import PRETRAINED_ONLY
 
 _FINE_TUNING_KEYS = (
     "model.layers",
@@ -134,7 +135,7 @@ class _Sources:
             | {key: value for key, value in request.pinned.items() if key in (*self.common, "train.epochs")}
         )
         if issubclass(options_class(arch), ScratchOptions):
-            settings.pop("model.linear_probe", None)
+            settings = {key: value for key, value in settings.items() if key not in PRETRAINED_ONLY}
         if changes.get("model.encoder", encoder := settings.get("model.encoder")) != encoder:
             settings.pop("model.revision", None)
         known, fixed = keys_for(arch), self.common | request.pinned | changes

@@ -19,7 +19,7 @@ from msdf.search.folder import StudyFolder
 from msdf.search.snapshot import snapshot
 from msdf.search.storage import read_trials
 
-_NOT_INHERITED = ("encoder", "revision", "trust_remote_code", "dropout")
+_NOT_INHERITED = ("encoder", "revision", "trust_remote_code", "dropout", "mark_shared_tokens")
 _MOST_TRIALS = 100
 
 

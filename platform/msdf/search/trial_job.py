@@ -14,6 +14,7 @@ _FEW, _SMALL, _PLENTY = 50, 500, 4000  # training rows for each class
 _LORA_RATE = 1e-3  # adapters start at zero, and need far more than the weights that they stand for
 _LONG = 32  # tokens of the median text
 _MANY_CLASSES, _MOST_EPOCHS = 8, 12
+PRETRAINED_ONLY = ("model.linear_probe", "model.mark_shared_tokens")
 _LAYERS_NEEDED = {"second_to_last": 2, "sum_last_four": 4, "concat_last_four": 4}
 
 
@@ -28,6 +29,7 @@ def trial_job(job: Job, tokenized: TokenizedData, is_variant: bool = False) -> J
         defaults["train.lr"] = max(defaults["train.lr"], _LORA_RATE)
     defaults |= {
         "model.temperature_scaling": True,
+        "model.mark_shared_tokens": view.corpus.paired and not job.model.from_scratch,
         "train.fusion_lr": job.train.head_lr or defaults["train.head_lr"],
         "train.max_length": min(view.length_covering(_COVERED), LONGEST_BY_DEFAULT),
         "train.epoch_margin": 0 if job.train.patience else NOISE_ROWS,
@@ -79,10 +81,11 @@ def _check_fit(job: Job, view: EncoderView) -> None:
     depth = 0 if model.from_scratch else encoder.config.num_hidden_layers
     if model.from_scratch and (model.layers != "last" or train.frozen_layers):
         raise UserError(f"{model.arch} is trained from scratch, so model.layers and train.frozen_layers do not apply.")
-    if model.from_scratch and model.linear_probe:
-        raise UserError(f"{model.arch} is trained from scratch, so model.linear_probe does not apply.")
-    if model.from_scratch and train.lora_rank:
-        raise UserError(f"{model.arch} is trained from scratch, so train.lora_rank does not apply.")
+    for key in (*PRETRAINED_ONLY, "train.lora_rank"):
+        if model.from_scratch and job.settings()[key]:
+            raise UserError(f"{model.arch} is trained from scratch, so {key} does not apply.")
+    if model.mark_shared_tokens and not view.corpus.paired:
+        raise UserError("model.mark_shared_tokens is for pairs of texts, and data.pair is not set.")
     if (train.rows or 0) > view.corpus.fitted_rows:
         raise UserError(f"train.rows is {train.rows:,}, but there are {view.corpus.fitted_rows:,} to train on.")
     if view.corpus.paired and train.long_texts != "start":

@@ -56,7 +56,7 @@ class Learner:
         self.config = config = job.train
         assert config.epochs and config.max_length and config.seed is not None, "the job must be resolved"
         self.inputs, self.context, self.heartbeat = inputs, context, heartbeat
-        self.max_length = config.max_length
+        self.max_length, self.reading = config.max_length, (job.model.layers, bool(job.model.mark_shared_tokens))
         self.tokens = {split: replace(each, long_texts=config.long_texts) for split, each in inputs.tokens.items()}
         task, targets = inputs.task, inputs.labels["train"]
         self.rows = training_rows(task, targets, config)
@@ -146,7 +146,7 @@ class Learner:
     def _fitted_probe(self, rows: np.ndarray, config: TrainConfig) -> tuple[LinearProbe, Tensor]:
         """With the validation split's vectors. The key holds all that they depend on, so a trial can be rerun alone."""
         task, labels, rows = self.inputs.task, self.inputs.labels, probe_rows(rows, self.model.classes)
-        encoding = (self.model.encoder.layers, self.max_length, self.dtype, self.model.packed, self.batch_tokens)
+        encoding = (self.reading, self.max_length, self.dtype, self.model.packed, self.batch_tokens)
         key = (*encoding, config.long_texts, config.remedy, config.focal_gamma, rows.tobytes())
         if not all(self.context.gather(key in self.inputs.probes)):
             train = self.means("train", rows), torch.tensor(labels["train"][rows])

@@ -8,6 +8,7 @@ import torch
 from msdf.config.schema import TrainConfig
 from msdf.models import fused
 from msdf.models.classifier import Classifier
+from msdf.models.shared_tokens import MARKS
 
 _RESTART_PEAK = 0.5
 
@@ -20,6 +21,8 @@ def make_optimizer(model: Classifier, config: TrainConfig, scales_loss: bool) ->
         if name.startswith("encoder."):
             level = model.encoder.level_of(name)
             rate = config.lr * config.layer_decay ** (model.encoder.depth - level)
+            if name == f"encoder.{MARKS}":  # new, like the head
+                rate = config.head_lr
             if config.frozen_layers and level <= config.frozen_layers:
                 parameter.requires_grad_(False)
         else:
