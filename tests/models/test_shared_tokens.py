@@ -78,6 +78,7 @@ def test_only_pairs_on_a_pretrained_encoder_have_marks(quick, echoes, tmp_path):
     plan = plan_of("ablate", *paired, "ablation.plan={a: {}, b: {model.arch: cls}, c: {model.arch: lstm}}")
     marked = {(each["model.arch"], each["model.mark_shared_tokens"]) for each in plan.searcher._settings.values()}
     assert marked == {("msdf", True), ("cls", True), ("lstm", False)}
+    assert not msdf.check(*paired, "model.trust_remote_code=true")["first_trial"]["model.mark_shared_tokens"]
     with pytest.raises(msdf.UserError, match=r"data\.pair is not set"):
         msdf.check(*quick, "model.mark_shared_tokens=true")
     with pytest.raises(msdf.UserError, match=r"from scratch, so model\.mark_shared_tokens does not apply"):
@@ -94,3 +95,13 @@ def test_a_study_stored_without_the_key_goes_on_without_marks(quick, echoes, tmp
     (out / "study.json").write_text(json.dumps(header))
     assert msdf.tune(*job, "search.trials=2", out=out)["history"][0]["params"] == before["history"][0]["params"]
     assert msdf.load(out).model.encoder.shared_tokens is None
+
+    summary, plan = json.loads((out / "summary.json").read_text()), "ablation.plan={a: {}, b: {train.batch_size: 8}}"
+    ablation = [*job, plan, f"ablation.start_from={out}"]
+    del summary["best"]["settings"]["model.mark_shared_tokens"]
+    (out / "summary.json").write_text(json.dumps(summary))
+    assert not plan_of("ablate", *ablation).searcher.first.model.mark_shared_tokens
+    summary["best"]["settings"] |= {"model.mark_shared_tokens": True, "model.linear_probe": True}
+    (out / "summary.json").write_text(json.dumps(summary))
+    assert plan_of("ablate", *ablation).identity["model.mark_shared_tokens"]
+    assert not plan_of("ablate", *ablation, "model.arch=lstm").identity["model.mark_shared_tokens"]

@@ -37,6 +37,13 @@ def test_trials_with_other_weights_are_left_out(quick):
     assert winner.params["model.gru_size"] == other.params["model.gru_size"]
 
 
+def test_trials_stored_before_a_key_existed_are_averaged_with_later_ones(quick):
+    plan = plan_of("tune", *quick, SPACE, "search.trials=2")
+    earlier, later = play(plan).trials
+    del earlier.settings["model.mark_shared_tokens"]
+    assert plan.searcher.to_average([earlier, later]) == [earlier, later]
+
+
 @pytest.fixture
 def unseen(tmp_path_factory):
     rows = [(f"{text} so", label) for text, label in sample_rows()[:60]]

@@ -21,12 +21,10 @@ from msdf.models.heads.options import BUILT_IN
 _PLAIN_ENDING = {"train.epoch_margin": 0, "search.average": 0, "search.refit": False, "search.extend": False}
 _PLAIN_MODEL = {"model.linear_probe": False, "model.temperature_scaling": False, "train.token_dropout": 0.0}
 _LATER_KEYS = {"train.restarts": 0, "train.lora_rank": 0, "train.long_texts": "start", "ablation.tune": 0}
-_UNMARKED = {"model.mark_shared_tokens": False}
+UNMARKED = {"model.mark_shared_tokens": False}
 _LATER_OPEN_KEYS = ("data.positive", "data.min_precision", "train.rows", "search.direction", "search.start_from")
 WHOLE_TEXTS = "whether some trial reads past the start of long texts"
-LATER_SWITCHES = (
-    _PLAIN_MODEL | _PLAIN_ENDING | _UNMARKED | _LATER_KEYS | dict.fromkeys([*_LATER_OPEN_KEYS, WHOLE_TEXTS])
-)
+LATER_SWITCHES = _PLAIN_MODEL | _PLAIN_ENDING | UNMARKED | _LATER_KEYS | dict.fromkeys([*_LATER_OPEN_KEYS, WHOLE_TEXTS])
 # With these values, a study goes on as 0.1.0 began it.
 FIRST_READING = {"data.same_text": "exact", "data.task": "classification", "data.split": "none"}
 _FIRST_TRAINING = _PLAIN_MODEL | _PLAIN_ENDING | {"search.trials": 20}
@@ -82,7 +80,7 @@ class Origin:
         if "long_columns" not in job["data"]:
             as_it_began = as_it_began | {"data.long_columns": "start"}
         if "mark_shared_tokens" not in job["model"]:
-            as_it_began = as_it_began | _UNMARKED
+            as_it_began = as_it_began | UNMARKED
         return cls(
             as_it_began | header.get("defaults", FIRST_READING),
             header.get("commits", by_name),

@@ -62,10 +62,9 @@ def export(
         scratch.mkdir(parents=True)
         result["difference"] = _write(model, scratch, to, native)
         if not exact:
-            plain, share = Exported(scratch), _speed_up(model, scratch, int8, texts)
-            result["change"] = describe_change(
-                int8, share, measure_change(model, plain, Exported(scratch), task, judged)
-            )
+            plain = Exported(scratch)
+            quick, share = _speed_up(model, plain, int8, texts)
+            result["change"] = describe_change(int8, share, measure_change(model, plain, quick, task, judged))
         write_text(scratch / "README.md", model_card(model, result, _scores(study)))
         result["files"] = sorted(each.name for each in scratch.iterdir())
         if is_there:
@@ -99,8 +98,7 @@ def _write(model: Predictor, folder: Path, to: str, native: bool) -> float:
     if native:
         return _difference(model, texts, for_transformers.predict_native(model, folder, texts))
     write_graph(model, model.build(packed=False), folder / saved.GRAPH)
-    _write_card(model, folder)
-    exported = Exported(folder)
+    exported = _open_graph(model, folder)
     try:
         together, alone = (
             exported.predict_proba(texts),
@@ -111,22 +109,22 @@ def _write(model: Predictor, folder: Path, to: str, native: bool) -> float:
     return max(_difference(model, texts, together), _difference(model, texts[::3], alone))
 
 
-def _speed_up(model: Predictor, folder: Path, int8: bool, texts: list[str]) -> float | None:
-    """Replaces the graph. With `texts` for a cascade, returns the share that it answers."""
-    graph, probing, share = folder / saved.GRAPH, _probing_texts(model, cut=False), None
+def _speed_up(model: Predictor, plain: Exported, int8: bool, texts: list[str]) -> tuple[Exported, float | None]:
+    """Replaces the graph, and opens the new one. With `texts` for a cascade, also gives the share that it answers."""
+    folder, quick, share, probing = plain.folder, plain, None, _probing_texts(model, cut=False)
     if int8:
-        write_int8(model, graph, probing)
-        _write_card(model, folder)
+        write_int8(model, folder / saved.GRAPH, probing)
+        quick = _open_graph(model, folder)
     if texts:
-        share = add_cascade(Exported(folder), texts, graph)
-        _write_card(model, folder)
-    if not np.isfinite(Exported(folder).predict_proba(probing)).all():
+        share = add_cascade(quick, texts, folder / saved.GRAPH)
+        quick = _open_graph(model, folder)
+    if not np.isfinite(quick.predict_proba(probing)).all():
         raise _not_the_same("gives no numbers")
-    return share
+    return quick, share
 
 
-def _write_card(model: Model, folder: Path) -> None:
-    """With only what loading needs, and so without the paths of the user's data."""
+def _open_graph(model: Model, folder: Path) -> Exported:
+    """Writes its card first, with only what loading needs, and so without the paths of the user's data."""
     job, task = model.card.job, dict(model.card.task)
     task.pop("own", None)
     needed = {
@@ -138,6 +136,7 @@ def _write_card(model: Model, folder: Path) -> None:
     checksums = {name: saved.checksum(folder / name) for name in (saved.TOKENIZER, saved.GRAPH)}
     card = replace(model.card, job=needed, task=task, encoder_config=encoder, checksums=checksums)
     write_json(folder / saved.CARD, asdict(card))
+    return Exported(folder)
 
 
 def _probing_texts(model: Model, cut: bool) -> list[str]:

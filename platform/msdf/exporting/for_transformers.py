@@ -33,7 +33,7 @@ def is_native(model: Predictor) -> bool:
         and inner.probe is None
         and isinstance(inner.encoder, Encoder)
         and inner.encoder.reads_one_layer
-        and inner.encoder.shared_tokens is None
+        and not (inner.encoder.shared_tokens and inner.encoder.shared_tokens.marks.any())
         and inner.encoder.model.config.model_type in _CLASSIFIERS
         and 2 * inner.classes <= inner.encoder.width
     )

@@ -29,6 +29,7 @@ from msdf.models.heads.options import BUILT_IN, ScratchOptions, layer_parameters
 BERT_LAYERS = {"bert", "roberta", "xlm-roberta"}
 PACKABLE = BERT_LAYERS | {"distilbert", "electra", "modernbert"}  # MPNet and DeBERTa have attention of their own
 DECODERS = {"llama", "qwen2", "qwen3"}  # whose heads read the last token where others read the first
+_TESTED = PACKABLE | DECODERS | {"mpnet", "deberta-v2"}
 _POSITIONS_AFTER_PADDING = {"roberta", "xlm-roberta", "camembert", "mpnet"}
 _LONGEST = 8192
 _TOKENIZER_PACKAGES = ("fugashi", "rjieba")
@@ -70,6 +71,11 @@ class Pretrained:
     @property
     def layer_parameters(self) -> float:
         return layer_parameters(self.config)
+
+    @property
+    def takes_marks(self) -> bool:
+        """Whether it is known to take embeddings in place of ids, as a pair's marks need."""
+        return self.config.model_type in _TESTED and not self.choice.trust_remote_code
 
     @property
     def spec(self) -> EncoderSpec:

@@ -10,8 +10,8 @@ def in_both_texts(ids: Tensor, mask: Tensor) -> Tensor:
     """[pairs, longest], padded on the right. A pair's first text ends with the same token as the pair."""
     closing = (ids == ids.gather(1, mask.long().sum(1, keepdim=True) - 1)).long()
     second = closing.cumsum(1) > closing
-    matches = (ids[:, :, None] == ids[:, None]) & (second[:, :, None] != second[:, None]) & mask[:, None]
-    return matches.any(2)
+    keys = 2 * ids + second  # an id with its side
+    return ((2 * ids + ~second)[:, :, None] == keys.masked_fill(~mask, -1)[:, None]).any(2)
 
 
 class SharedTokens(nn.Module):

@@ -8,14 +8,13 @@ from typing import Any
 
 from msdf.config.base import Settings
 from msdf.config.documents import PLANS, mapping_of
-from msdf.config.request import Request, anchored
+from msdf.config.request import UNMARKED, Request, anchored
 from msdf.config.schema import Job, arch_of, check_keys, flatten, keys_for
 from msdf.environment import lasting_directory
 from msdf.errors import UserError, within
 from msdf.files import read_json
-from msdf.models.heads.options import RECIPE_KEYS, ScratchOptions, options_class
+from msdf.models.heads.options import PRETRAINED_ONLY, RECIPE_KEYS, ScratchOptions, options_class
 from msdf.search.dimensions import check_varies
-from msdf.search.trial_job import PRETRAINED_ONLY
 
 _FINE_TUNING_KEYS = (
     "model.layers",
@@ -74,7 +73,13 @@ def read_plan(request: Request) -> AblationPlan:
             variants[name] = sources.variant(changed)
     request.check_options(variant.job.model.arch for variant in variants.values())
     base = sources.found_for(request.pinned) | request.pinned
+    base = _suiting(arch_of(request.written | base), base)
     return AblationPlan(base, variants, list(sweep), spent_seeds)
+
+
+def _suiting(arch: str, settings: Settings) -> Settings:
+    from_scratch = issubclass(options_class(arch), ScratchOptions)
+    return {key: value for key, value in settings.items() if not (from_scratch and key in PRETRAINED_ONLY)}
 
 
 def _settings(written: Any, name: str) -> Settings:
@@ -103,7 +108,8 @@ def _starting_point(out: str | None) -> tuple[Settings, list[int] | None]:
         if not origin or summary.get("status") != "finished":
             raise UserError(f"'{out}' is not the folder of a finished study.")
     seeds = {line["seed"] for line in summary["history"]} | set(origin.spent_seeds or ())
-    return {key: value for key, value in summary["best"]["settings"].items() if key != "train.seed"}, sorted(seeds)
+    best = UNMARKED | summary["best"]["settings"]  # as it ran, if it began before there were marks
+    return {key: value for key, value in best.items() if key != "train.seed"}, sorted(seeds)
 
 
 class _Sources:
@@ -134,8 +140,7 @@ class _Sources:
             | self._passed_on(request.pinned, [self.job_arch, self.reference_arch], arch)
             | {key: value for key, value in request.pinned.items() if key in (*self.common, "train.epochs")}
         )
-        if issubclass(options_class(arch), ScratchOptions):
-            settings = {key: value for key, value in settings.items() if key not in PRETRAINED_ONLY}
+        settings = _suiting(arch, settings)
         if changes.get("model.encoder", encoder := settings.get("model.encoder")) != encoder:
             settings.pop("model.revision", None)
         known, fixed = keys_for(arch), self.common | request.pinned | changes

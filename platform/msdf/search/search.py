@@ -8,7 +8,7 @@ import numpy as np
 import optuna
 
 from msdf.config.base import Settings
-from msdf.config.request import Request
+from msdf.config.request import Request, for_digest
 from msdf.config.schema import TRIALS_BY_TIME, USUAL_TRIALS
 from msdf.search.dimensions import Dimension
 from msdf.search.lineage import earlier_trials
@@ -32,7 +32,7 @@ def _searched(trials: list[Trial]) -> list[Trial]:
 
 def _start_of(trial: Trial) -> Settings:
     """The settings that decide which weights a trial has, and their first values."""
-    settings = placeless(trial.settings)
+    settings = for_digest(placeless(trial.settings))
     return {key: value for key, value in settings.items() if key.startswith("model.") and key not in _SAME_START}
 
 

@@ -6,6 +6,7 @@ from msdf.config.base import Settings
 from msdf.config.schema import Job, ModelConfig, make_job
 from msdf.data.corpus import Corpus
 from msdf.errors import UserError
+from msdf.models.heads.options import PRETRAINED_ONLY
 from msdf.search.tokenized import EncoderView, TokenizedData
 from msdf.tasks.task import NOISE_ROWS
 
@@ -14,7 +15,6 @@ _FEW, _SMALL, _PLENTY = 50, 500, 4000  # training rows for each class
 _LORA_RATE = 1e-3  # adapters start at zero, and need far more than the weights that they stand for
 _LONG = 32  # tokens of the median text
 _MANY_CLASSES, _MOST_EPOCHS = 8, 12
-PRETRAINED_ONLY = ("model.linear_probe", "model.mark_shared_tokens")
 _LAYERS_NEEDED = {"second_to_last": 2, "sum_last_four": 4, "concat_last_four": 4}
 
 
@@ -29,7 +29,7 @@ def trial_job(job: Job, tokenized: TokenizedData, is_variant: bool = False) -> J
         defaults["train.lr"] = max(defaults["train.lr"], _LORA_RATE)
     defaults |= {
         "model.temperature_scaling": True,
-        "model.mark_shared_tokens": view.corpus.paired and not job.model.from_scratch,
+        "model.mark_shared_tokens": view.corpus.paired and not job.model.from_scratch and view.encoder.takes_marks,
         "train.fusion_lr": job.train.head_lr or defaults["train.head_lr"],
         "train.max_length": min(view.length_covering(_COVERED), LONGEST_BY_DEFAULT),
         "train.epoch_margin": 0 if job.train.patience else NOISE_ROWS,

@@ -34,6 +34,7 @@ class Curve:
     start_key: str | None = None  # the setting that gives its value before training
 
 
+PRETRAINED_ONLY = ("model.linear_probe", "model.mark_shared_tokens")
 RECIPE_KEYS = ("train.lr", "train.head_lr", "train.fusion_lr", "model.dropout")
 
 # By the number of parameters in the encoder's layers: small encoders want far higher rates.
