@@ -9,7 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 import msdf
+from msdf.search.folder import Checkpoints
 from tests.support.faults import Faults, by_fault
+from tests.support.faulty_head import AT_STEP
 from tests.support.processes import msdf_command, until
 from tests.support.whole import assert_whole, files_holding, finished_trials, runs_of, select, summary_of
 
@@ -105,3 +107,27 @@ def test_a_study_outlives_signals_a_second_driver_and_kills(quick, tmp_path):
     trials = by_fault(assert_whole(out, 12))
     assert finished_trials(out).items() >= kept.items()
     assert all(line["validation"] == trials["none"]["validation"] for line in trials.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_stopped_trial_goes_on_from_the_step_it_had_reached(quick, tmp_path, workers):
+    faults, out = Faults(tmp_path), tmp_path / "out"
+    job = [*quick, *faults.search("none", "wait"), "recovery.checkpoint_minutes=10", f"out={out}"]
+    job += ["resources.concurrent_trials=1", "resources.cpus_per_worker=1", f"resources.workers_per_trial={workers}"]
+    with msdf_command("tune", *job) as driver:
+        driver.until(faults.waiting)
+        driver.process.terminate()  # and then its group, as `timeout` does
+        time.sleep(0.05)
+        os.killpg(driver.process.pid, signal.SIGTERM)
+        driver.until(lambda: "Saving the running trials" in driver.output)
+        time.sleep(3)  # for the request to reach the worker, which is held in its step
+        faults.go()
+        assert driver.wait() == 130
+    assert Checkpoints(out).latest_step(1) == AT_STEP
+
+    with msdf_command("tune", *job) as driver:
+        assert driver.wait() == 0
+    trials = by_fault(assert_whole(out, 2))
+    assert len(faults.calls("wait")) == len(faults.calls("none")) == 30 * workers
+    assert trials["wait"]["validation"] == trials["none"]["validation"]

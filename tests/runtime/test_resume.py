@@ -2,14 +2,21 @@
 
 import resource
 import shutil
+import signal
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 import msdf
 from msdf.files import read_json, write_json
+from msdf.runtime.process import stop_requests
 from msdf.runtime.results import predict_test
+from msdf.runtime.worker import Worker
+from msdf.training.distributed import DistributedContext
 from tests.support.faults import Faults, by_fault
 from tests.support.in_process import at, interrupt
+from tests.support.plans import plan_of
 from tests.support.samples import sample_rows, write_rows
 from tests.support.whole import assert_whole, finished_trials, runs_of, summary_of
 
@@ -139,3 +146,40 @@ def test_a_stop_during_the_test_scoring_is_heeded_and_the_next_run_scores(job, t
     summary = msdf.tune(*job, "search.trials=1", out=tmp_path)
     assert summary["best"]["test"] and summary["model_trial"] == 0
     assert_whole(tmp_path, 1)
+
+
+@pytest.mark.parametrize("settings", [[], ["data.folds=2"]])
+def test_a_stop_at_any_step_loses_no_step_and_none_of_the_trials_time(quick, settings):
+    plan = plan_of("train", *quick, *settings)
+    inputs = {name: view.inputs() for name, view in plan.tokenized.encoders.items()}
+    spec = {"settings": plan.searcher.first.settings(), "rungs": (), "predict_test": False, "frozen_splits": []}
+
+    def train(stops):
+        saved, seconds, result = [], 0, None
+        worker = Worker(inputs, DistributedContext(torch.device("cpu")), lambda share: None)
+        worker.is_stopping = lambda: worker.run.step in stops
+        worker.start(spec, None)
+        while not (result and result.get("done")):
+            if result := worker.advance():
+                seconds += result["time_this_iter_s"]
+            else:
+                worker._reported -= 1000  # as if its steps had taken that long
+                step, checkpoint = worker.checkpoint()
+                saved.append(step)
+                worker.start(spec, checkpoint)
+        return saved, seconds // 1000, worker.predictions()["validation"].tolist()
+
+    stops = [1, 7, 15, 23]
+    assert train(stops) == (stops, len(stops), train([])[2])
+
+
+def test_a_signal_that_arrives_twice_at_once_is_one_request_to_stop(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("msdf.runtime.process.time", SimpleNamespace(monotonic=lambda: now[0]))
+    with stop_requests() as stop:
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
+        assert stop.is_set()
+        now[0] = 1.0
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)

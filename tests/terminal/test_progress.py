@@ -1,4 +1,5 @@
 import re
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -19,7 +20,7 @@ def watched(quick, capsys, monkeypatch):
         record = SimpleNamespace(trials=[])
         controller = SimpleNamespace(searcher=plan.searcher, job=plan.job, storage=record, live={2}, wanted=2, total=4)
         groups = [{"trial": 2, "share_done": 0.5, "device": "cpu"}]
-        progress = Progress(screen, controller, lambda: groups)
+        progress = Progress(screen, controller, lambda: groups, threading.Event())
         record.trials = play(plan, lambda trial: [0.75, "Diverged: [/red]\ntraceback"][trial.number]).trials
         with progress:
             pass

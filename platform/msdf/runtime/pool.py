@@ -65,6 +65,7 @@ class _Group:
     method: str = ""
     share_done: float = 0.0
     silent_s: float = 0.0
+    ending: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class WorkerPool:
@@ -91,6 +92,9 @@ class WorkerPool:
         group = next((group for group in self.groups.values() if group.trial == trial), None)
         if group is None or group.reply:
             raise WorkerLost("Its worker group has gone")
+        if self._closed and method == "advance" and group.method in ("start", "checkpoint"):
+            group.trial = None
+            raise WorkerLost("The study is stopping, and the trial has nothing unsaved")
         group.reply, group.method, group.silent_s = asyncio.get_running_loop().create_future(), method, 0.0
         group.calls.put_nowait((method, arguments))
         return await group.reply
@@ -123,12 +127,20 @@ class WorkerPool:
         groups = [{key: getattr(g, key) for key in ("trial", "device", "share_done")} for g in self.groups.values()]
         return {"groups": groups, "fatal": self._fatal}
 
-    async def close(self, wait_s: float = 0) -> None:
-        """Only a trainer that ends by itself withdraws its request for nodes and stops its helpers."""
+    async def wind_down(self) -> None:
+        """No more trials start, and those under way give up their groups once they have written a checkpoint."""
         self._closed = True
         for trial in list(self._waiting):
             await self.release(trial)
         self._ask_for_nodes(0, None)
+        for mark, group in list(self.groups.items()):
+            group.ending.set()
+            if group.reply and group.method == "start":
+                await self.end_group(mark, WorkerLost("The study is stopping"))
+
+    async def close(self, wait_s: float = 0) -> None:
+        """Only a trainer that ends by itself withdraws its request for nodes and stops its helpers."""
+        await self.wind_down()
         for mark in list(self.groups):
             await self.end_group(mark, WorkerLost("The study has ended"))
         deadline = time.monotonic() + wait_s
@@ -155,9 +167,14 @@ class WorkerPool:
         if group := self.groups.get(mark):
             group.share_done, group.silent_s = share_done, 0.0
 
+    async def wait_for_ending(self, mark: int) -> None:
+        if group := self.groups.get(mark):
+            await group.ending.wait()
+
     async def end_group(self, mark: int, cause: Exception) -> None:
         """Ray kills the workers of a placement group that is removed."""
         if group := self.groups.pop(mark, None):
+            group.ending.set()
             _answer(group, cause)
         self._remove_placement_groups([mark])
 

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _NOISY_THREADS = ("msdf-", "ray_print_logs", "ray_listen_error_messages")
+_ECHO_S = 0.5  # `timeout` signals the process and then its group, and wrappers pass on what the group has had
 
 
 @contextmanager
@@ -33,10 +35,14 @@ def stop_requests() -> Iterator[threading.Event]:
 
 def listen(stop: threading.Event) -> None:
     """Also needed after `ray.init`, which takes SIGTERM for itself."""
+    first: list[float] = []
 
     def request(*_: object) -> None:
+        if first and time.monotonic() - first[0] < _ECHO_S:
+            return
         if stop.is_set():
             raise KeyboardInterrupt
+        first.append(time.monotonic())
         stop.set()
 
     if threading.current_thread() is threading.main_thread():

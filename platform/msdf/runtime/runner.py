@@ -148,7 +148,7 @@ class _Run:
         self.mirror.start()
         baseline = _in_background(self._score_baseline)
         if tuning:
-            with Progress(self.screen, controller, lambda: tuning.groups if tuning else []):
+            with Progress(self.screen, controller, lambda: tuning.groups if tuning else [], stop):
                 for restarts in itertools.count():
                     try:
                         tuning.run()
@@ -185,6 +185,8 @@ class _Run:
             test = predict_test(plan, folder, winner, stop)
         if status != "stopped":
             baseline.result()
+        else:
+            folder.update_header(seconds=self.controller.seconds)  # the saved trials' time counts in the budget
         folder.update_header(status=status, winner=winner and winner.number)
         view = snapshot(folder, trials)
         summary = summarise(view, test)

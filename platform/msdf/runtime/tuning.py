@@ -47,6 +47,7 @@ _UNUSABLE = {
     schedulers.HyperBandForBOHB: "needs its own searcher, and msdf's is Optuna",
 }
 _UPDATE_S, _GRACE_S = 0.25, 20
+_SAVING_S = 20  # Kubernetes and Slurm kill 30 seconds after their SIGTERM
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,7 @@ class Tuning:
         self.trials: dict[int, Trial] = {}  # those that have started and not ended, by their number in the record
         self.error: Exception | None = None
         self.callers_scheduler = False
+        self._saving_since: float | None = None
         self.pool_name, self.node = f"msdf-{uuid.uuid4().hex}", config.cluster.drivers_node()
         actor: Any = ray.remote(num_cpus=0, resources=self.node, max_restarts=-1)(pool.WorkerPool)
         options_ = {"name": self.pool_name, "max_concurrency": 10_000, "runtime_env": {"env_vars": pool.SETTINGS}}
@@ -153,6 +155,16 @@ class Tuning:
         controller = self.controller
         more = controller.wanted if not self.callers_scheduler else controller.live or controller.has_next(False)
         return self.stop.is_set() or self.error is not None or not more
+
+    def is_saving(self) -> bool:
+        """After a request to stop, whether to wait for running trials' checkpoints. The first call asks for them."""
+        if not self.stop.is_set() or self.error:
+            return False
+        if self._saving_since is None:
+            self._saving_since = time.monotonic()
+            self.pool.wind_down.remote()
+        running = any(trial.status == Trial.RUNNING for trial in self.trials.values())
+        return running and time.monotonic() - self._saving_since < _SAVING_S
 
     def _fit(self, scheduler: Any) -> None:
         if self.is_over():
@@ -293,9 +305,11 @@ class _Stopper(tune.Stopper):
     def stop_all(self) -> bool:
         tuning = self.tuning
         tuning.poll_pool()
+        if not tuning.is_over() or tuning.is_saving():
+            return False
         if tuning.stop.is_set() or tuning.error or not tuning.controller.wanted:
             tuning.pool.close.remote()  # or Tune would wait for the trials' steps
-        return tuning.is_over()
+        return True
 
 
 class _Recorder(tune.Callback):
@@ -322,7 +336,9 @@ class _Recorder(tune.Callback):
         number, controller = _number(trial), self.tuning.controller
         self.tuning.trials.pop(number, None)
         with self.tuning.recording():
-            if number in controller.live and self.tuning.error is None:
+            # A caller's scheduler may drop paused trials when a stop takes the rest of their bracket away.
+            is_stopping = self.tuning.callers_scheduler and self.tuning.stop.is_set()
+            if number in controller.live and self.tuning.error is None and not is_stopping:
                 controller.prune(number)
             if number not in controller.waiting:
                 self.tuning.pool.release.remote(number, for_good=True)

@@ -28,16 +28,20 @@ if TYPE_CHECKING:
     from msdf.search.controller import TrialSpec
 
 _HEARTBEAT_S = 0.5
-_STEPS_AT_ONCE = 10  # between looks at the loss and at the checkpoint's timer
+_STEPS_AT_ONCE = 10  # between looks at the checkpoint's timer, and on a GPU at the loss
 
 
 class Worker:
     """The calls that a worker group answers. Each of its workers gets every call, and rank 0's reply counts."""
 
     def __init__(
-        self, inputs: dict[str, Inputs], context: DistributedContext, heartbeat: Callable[[float], None]
+        self,
+        inputs: dict[str, Inputs],
+        context: DistributedContext,
+        heartbeat: Callable[[float], None],
+        is_stopping: Callable[[], bool] = lambda: False,
     ) -> None:
-        self.inputs, self.context, self.heartbeat = inputs, context, heartbeat
+        self.inputs, self.context, self.heartbeat, self.is_stopping = inputs, context, heartbeat, is_stopping
         self.run: TrialRun | FoldedRun
 
     def start(self, spec: "TrialSpec", checkpoint: bytes | None) -> None:
@@ -52,7 +56,10 @@ class Worker:
         with self._off_the_clock():
             self._frozen = run.predict_frozen("test" in spec["frozen_splits"]) if wants_frozen else {}
         if checkpoint:
-            run.load_state_dict(torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True))
+            state = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
+            self._reported -= state.pop("unreported_s", 0)
+            run.load_state_dict(state)
+            del state
         run.warm_start()
         self._saved_step, self._began = run.step, (run.step, time.monotonic())
         self._rungs = run.rung_steps(spec["rungs"])
@@ -62,16 +69,19 @@ class Worker:
         """Train to the next rung or evaluation, and give Tune's result. None asks for a checkpoint first."""
         run = self.run
         target = next(step for step in self._report_steps if step > run.step)
-        evaluations = []
+        # A CPU's steps can take seconds, and a stop waits for them.
+        evaluations, stride = [], 1 if self.context.device.type == "cpu" else _STEPS_AT_ONCE
         while run.step < target:
             due = time.monotonic() - self._saved > 60 * self.job.recovery.checkpoint_minutes
-            if self.context.from_leader(due) and run.step > self._saved_step:
+            wanted = self.is_stopping() or (due and run.step % _STEPS_AT_ONCE == 0)
+            if self.context.from_leader(wanted) and run.step > self._saved_step:
                 return None
-            evaluations = run.run_until(min(target, run.step - run.step % _STEPS_AT_ONCE + _STEPS_AT_ONCE))
+            evaluations = run.run_until(min(target, run.step - run.step % stride + stride))
         return self._result(evaluations[0] if evaluations else run.position())
 
     def checkpoint(self) -> tuple[int, bytes]:
-        torch.save(self.run.state_dict() if self.context.rank == 0 else {}, buffer := io.BytesIO())
+        clock = {"unreported_s": time.monotonic() - self._reported} if self.is_stopping() else {}
+        torch.save(self.run.state_dict() | clock if self.context.rank == 0 else {}, buffer := io.BytesIO())
         self._saved, self._saved_step = time.monotonic(), self.run.step
         return self.run.step, buffer.getvalue()
 
@@ -129,7 +139,8 @@ def serve(pool: Any, group: int, config: dict[str, Any], rank: int, size: int) -
             last_beat = now
             pool.heartbeat.remote(group, share_done)
 
-    worker = Worker({name: ray.get(ref) for name, ref in config["inputs"].items()}, context, heartbeat)
+    inputs = {name: ray.get(ref) for name, ref in config["inputs"].items()}
+    worker = Worker(inputs, context, heartbeat, pool.wait_for_ending.remote(group).future().done)
     gc.freeze()
     gc.enable()
     reply: Any = None

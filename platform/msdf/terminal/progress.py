@@ -20,8 +20,11 @@ _REFRESH_S, _QUIET_S, _MOST_BARS = 0.5, 60.0, 8
 
 
 class Progress:
-    def __init__(self, screen: Screen, controller: Controller, groups: Callable[[], list[dict[str, Any]]]) -> None:
-        self.screen, self.controller, self.groups = screen, controller, groups
+    def __init__(
+        self, screen: Screen, controller: Controller, groups: Callable[[], list[dict[str, Any]]], stop: threading.Event
+    ) -> None:
+        self.screen, self.controller, self.groups, self.stop = screen, controller, groups, stop
+        self.told_of_stop = False
         self.searcher, self.metric = controller.searcher, controller.searcher.metric
         self.told = {trial.number for trial in self._finished()}
         self.done_before = len(self.told)
@@ -65,6 +68,9 @@ class Progress:
         for device in {group["device"] for group in groups} - {None, *self.devices}:
             self.devices.add(device)
             self._say(f"Training on {device}.")
+        if running and self.stop.is_set() and not self.told_of_stop:
+            self.told_of_stop = True
+            self._say("Saving the running trials. Ctrl-C again stops without them.")
         standing = self._standing(finished, running)
         plain = not (self.live.is_started or self.display)
         for trial in finished:

@@ -90,7 +90,7 @@ class Screen:
         out, best, mlflow = summary["out"], summary["best"], summary["mlflow"]
         self.say()
         if summary["status"] == "stopped":
-            self.say(f"Stopped, with everything so far kept in {out}. Run the same command again to go on.", "bold")
+            self.say(f"Stopped. The study is kept in {out}. Run the same command again to go on.", "bold")
             return
         self.say(summary["finding"], "bold")
         if variants := summary.get("variants"):
