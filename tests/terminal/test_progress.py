@@ -42,3 +42,17 @@ def test_a_terminal_gets_a_bar_and_its_cursor_back(watched):
     text = watched(True)
     assert re.search(r"trial 2 .*━.* 50%", text) and "2/4 done, best 0.7500" in text
     assert text.rindex("\x1b[?25h") > text.rindex("\x1b[?25l")
+
+
+def test_the_time_left_goes_by_what_a_resumed_trial_has_done_since(monkeypatch):
+    now, group = [0.0], {"trial": 0, "share_done": 0.0, "device": "cpu"}
+    monkeypatch.setattr("msdf.terminal.progress.time", SimpleNamespace(monotonic=lambda: now[0]))
+    record = SimpleNamespace(trials=[SimpleNamespace(number=0, state="running")])
+    searcher = SimpleNamespace(metric="", by_time=False, kind="train", relevant=list, best_of=lambda trials: None)
+    controller = SimpleNamespace(searcher=searcher, storage=record, live={0}, wanted=1, total=1)
+    lines = []
+    screen = SimpleNamespace(console=Screen().console, line=lines.append)
+    progress = Progress(screen, controller, lambda: [group], threading.Event())
+    for now[0], group["share_done"] in [(0, 0.0), (1, 0.5), (100, 0.6)]:
+        progress._refresh()
+    assert lines[-1] == "trial 0 at 60%  [0/1 done, about 0:06:40 left]"

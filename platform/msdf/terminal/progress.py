@@ -28,6 +28,8 @@ class Progress:
         self.searcher, self.metric = controller.searcher, controller.searcher.metric
         self.told = {trial.number for trial in self._finished()}
         self.done_before = len(self.told)
+        # By resumed trial, the share that it had done before, which is known at its first step.
+        self.head_starts = {trial.number: 0.0 for trial in controller.storage.trials if trial.state == "running"}
         self.devices: set[str] = set()
         self.first_work: float | None = None
         self.last_line = time.monotonic()
@@ -63,6 +65,8 @@ class Progress:
     def _refresh(self) -> None:
         finished, groups = self._finished(), self.groups()
         running = {group["trial"]: group["share_done"] for group in groups if group["trial"] in self.controller.live}
+        for number in running.keys() & self.head_starts.keys():
+            self.head_starts[number] = self.head_starts[number] or running[number]
         if running and self.first_work is None:
             self.first_work = time.monotonic()
         for device in {group["device"] for group in groups} - {None, *self.devices}:
@@ -108,7 +112,7 @@ class Progress:
         parts = [f"{len(finished)}{total} done"]
         if (best := self.searcher.best_of(finished)) and best.validation:
             parts.append(f"best {best.validation[self.metric]:.4f} (trial {best.number})")
-        done = len(finished) - self.done_before + under_way
+        done = len(finished) - self.done_before + under_way - sum(self.head_starts.values())
         if self.first_work is not None and done > 0.05 and wanted:
             left = (time.monotonic() - self.first_work) / done * max(wanted - under_way, 0)
             if self.searcher.kind == "tune" and (minutes := self.controller.job.search.minutes):
