@@ -1,5 +1,7 @@
 """Ray Tune's own schedulers and callbacks, unchanged, on real workers."""
 
+import signal
+
 import pytest
 from ray import tune
 from ray.tune import schedulers
@@ -72,6 +74,38 @@ def test_hyperband_pauses_trials_and_they_go_on_to_the_same_numbers(quick, tmp_p
     for line in (line for line in resumed if line["state"] == "complete"):
         assert line["validation"] == straight[0]["validation"]
         assert len(faults.calls(line["params"]["model.fault"])) == 4 * 15  # no step ran twice
+
+
+class StopWhileOneIsPaused(tune.Callback):
+    asked = False
+
+    def on_trial_result(self, iteration, trials, trial, result, **info):
+        if not self.asked and any(each.status == each.PAUSED for each in trials):
+            self.asked = True
+            signal.raise_signal(signal.SIGTERM)
+
+
+@pytest.mark.slow
+def test_a_stop_under_hyperband_keeps_the_paused_trials_and_the_running_one(quick, tmp_path):
+    out, faults = tmp_path / "out", Faults(tmp_path)
+    space = "search.space={model.fault: [none, none-a, none-b, none-c, none-d, none-e]}"
+    job = [*quick, *ONE_GROUP, faults.head, space, "train.epochs=4", "search.refit=false"]
+
+    def search(*callbacks):
+        scheduler = schedulers.HyperBandScheduler(max_t=4, reduction_factor=2)
+        return msdf.tune(*job, out=out, scheduler=scheduler, callbacks=callbacks, quiet=True)
+
+    stopped = search(StopWhileOneIsPaused())
+    assert stopped["status"] == "stopped"
+    under_way = [fault for fault, line in by_fault(stopped).items() if line["state"] == "running"]
+    assert sum(bool(faults.calls(fault)) for fault in under_way) >= 2
+    assert {trial["state"] for trial in finished_trials(out).values()} <= {"complete"}
+
+    search()
+    lines = by_fault(assert_whole(out, 6))
+    assert {line["state"] for line in lines.values()} <= {"complete", "pruned"}
+    for fault, line in lines.items():
+        assert len(faults.calls(fault)) == finished_trials(out)[line["number"]]["curve"][-1]["step"]
 
 
 @pytest.mark.parametrize(
