@@ -9,7 +9,8 @@ import csv
 import numpy as np
 import transformers
 
-from benchmarks.gpu.cases import DEVICE
+from benchmarks.figures import parse
+from benchmarks.gpu.cases import DEVICE, card
 from benchmarks.gpu.ours import make_inputs
 from msdf.config.schema import Job
 from msdf.training.distributed import DistributedContext
@@ -24,7 +25,8 @@ def main() -> None:
     parser.add_argument("file")
     parser.add_argument("--rows", type=int, default=3000, help="for training, and as many for validation")
     parser.add_argument("--seeds", type=int, default=5)
-    arguments = parser.parse_args()
+    arguments, figures = parse(parser, "accuracy")
+    figures.add("card", **card())
     tokenizer, count = transformers.AutoTokenizer.from_pretrained(arguments.encoder), arguments.rows
     with open(arguments.file, newline="", encoding="utf-8") as file:
         table = np.random.default_rng(0).permutation(list(csv.DictReader(file)))[: 2 * count]
@@ -35,7 +37,8 @@ def main() -> None:
         job = Job(model={"dropout": 0.3, "num_heads": 2}, train=TRAIN | {"seed": seed})
         run = TrialRun(job, inputs, DistributedContext(DEVICE))
         scores.append(100 * run.run_until(run.steps)[-1]["validation"]["accuracy"])
-    print(f"{DEVICE.type}: {np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f}, from {np.round(scores, 2)}")
+        figures.add("trial", seed=seed, accuracy=scores[-1])
+    figures.add("accuracy", mean=np.mean(scores), standard_deviation=np.std(scores, ddof=1))
 
 
 if __name__ == "__main__":
