@@ -12,6 +12,7 @@ from tests.support.faults import Faults, by_fault
 from tests.support.whole import assert_whole, finished_trials
 
 ONE_GROUP = ["resources.concurrent_trials=1", "resources.cpus_per_worker=1"]
+SIX_ALIKE = "search.space={model.fault: [none, none-a, none-b, none-c, none-d, none-e]}"
 
 
 class Spy(tune.Callback):
@@ -61,8 +62,7 @@ def test_a_tuned_ablation_with_folds_and_an_own_metric_runs_on_real_workers(quic
 @pytest.mark.slow
 def test_hyperband_pauses_trials_and_they_go_on_to_the_same_numbers(quick, tmp_path):
     spy, out, faults = Spy(), tmp_path / "out", Faults(tmp_path)
-    space = "search.space={model.fault: [none, none-a, none-b, none-c, none-d, none-e]}"
-    job = [*quick, *ONE_GROUP, faults.head, space, "train.epochs=4"]
+    job = [*quick, *ONE_GROUP, faults.head, SIX_ALIKE, "train.epochs=4"]
     scheduler = schedulers.HyperBandScheduler(max_t=4, reduction_factor=2)
     msdf.tune(*job, out=out, scheduler=scheduler, callbacks=[spy], quiet=True)
 
@@ -88,8 +88,7 @@ class StopWhileOneIsPaused(tune.Callback):
 @pytest.mark.slow
 def test_a_stop_under_hyperband_keeps_the_paused_trials_and_the_running_one(quick, tmp_path):
     out, faults = tmp_path / "out", Faults(tmp_path)
-    space = "search.space={model.fault: [none, none-a, none-b, none-c, none-d, none-e]}"
-    job = [*quick, *ONE_GROUP, faults.head, space, "train.epochs=4", "search.refit=false"]
+    job = [*quick, *ONE_GROUP, faults.head, SIX_ALIKE, "train.epochs=4", "search.refit=false"]
 
     def search(*callbacks):
         scheduler = schedulers.HyperBandScheduler(max_t=4, reduction_factor=2)
@@ -102,10 +101,10 @@ def test_a_stop_under_hyperband_keeps_the_paused_trials_and_the_running_one(quic
     assert {trial["state"] for trial in finished_trials(out).values()} <= {"complete"}
 
     search()
-    lines = by_fault(assert_whole(out, 6))
+    lines, record = by_fault(assert_whole(out, 6)), finished_trials(out)
     assert {line["state"] for line in lines.values()} <= {"complete", "pruned"}
     for fault, line in lines.items():
-        assert len(faults.calls(fault)) == finished_trials(out)[line["number"]]["curve"][-1]["step"]
+        assert len(faults.calls(fault)) == record[line["number"]]["curve"][-1]["step"]
 
 
 @pytest.mark.parametrize(
