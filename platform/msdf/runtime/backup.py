@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _INTERVAL_S, _CHUNK = 2.0, 1 << 23
 _HURRY_S = 10.0  # how long a stop waits for the last copy
+_CUT_SHORT = "the last copy was cut short"
 _MODEL = [f"model/{name}" for name in saved.FILES]
 # The mirror rebuilds MLflow's files from the record.
 _NOT_COPIED = (".", "ray.log", "mlflow.db", "mlflow_runs.json", "mlartifacts", "study.db")
@@ -57,7 +58,7 @@ class Backup:
             raise self._refusal("the backup would be inside the study's own folder")
         if self._stored and folder.header_path.name not in self._stored:
             raise self._refusal(f"its folder '{out.name}' holds other files and no study")
-        self._ending = threading.Event()
+        self._ending, self._given_up = threading.Event(), False
         self._thread = threading.Thread(target=self._keep_up, name="msdf-backup", daemon=True)
 
     def _cause(self, error: Exception) -> str:
@@ -118,10 +119,15 @@ class Backup:
         if self._thread.is_alive():
             self._thread.join(_HURRY_S)
         if self._thread.is_alive():
-            self.error = "the last copy was cut short"
+            self.error, self._given_up = _CUT_SHORT, True
+
+    def _refuse_if_given_up(self) -> None:
+        """The next run may have begun, and this one's files would replace or delete its."""
+        if self._given_up:
+            raise InterruptedError(_CUT_SHORT)
 
     def _keep_up(self) -> None:
-        while True:
+        while not self._given_up:
             last, started = self._ending.is_set(), time.monotonic()
             try:
                 self.copy()
@@ -143,6 +149,7 @@ class Backup:
         A file that goes while it is being copied fails the pass, and the next one takes its successor.
         """
         record, names = self.folder.record, self._local_names()
+        self._refuse_if_given_up()
         stamp, frozen = _stamp(record), record.with_name(f"{PARTIAL_PREFIX}{record.name}")
         try:
             if changed := self._stored.get(record.name) != stamp:
@@ -162,6 +169,7 @@ class Backup:
                 self._send(name)
         for name in self._stored.keys() - names:
             if name in _MODEL or trial_of(name) is not None:  # nothing else is ever deleted there
+                self._refuse_if_given_up()
                 with suppress(FileNotFoundError):
                     self.files.delete_file(f"{self.root}/{name}")
                 del self._stored[name]
@@ -174,7 +182,10 @@ class Backup:
     def _upload(self, source: Path, name: str) -> None:
         # One scratch name for all, so that a killed copy leaves one stray file at most.
         target, scratch = f"{self.root}/{name}", f"{self.root}/{PARTIAL_PREFIX}upload"
+        self._refuse_if_given_up()
         self.files.create_dir(target.rpartition("/")[0])
         with source.open("rb") as local, self.files.open_output_stream(scratch) as stored:
-            shutil.copyfileobj(local, stored, _CHUNK)
+            while not self._given_up and (chunk := local.read(_CHUNK)):
+                stored.write(chunk)
+        self._refuse_if_given_up()
         self.files.move(scratch, target)

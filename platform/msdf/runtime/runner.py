@@ -126,8 +126,9 @@ class _Run:
                     cluster.close()
             return ending.result()
         except BaseException:
+            was_stopping = stop.is_set()  # then this may be a second signal
             stop.set()
-            self.mirror.finish({"status": "stopped"}, [], stop)
+            self.mirror.finish({"status": "stopped"}, [], stop, at_once=was_stopping)
             with suppress(OSError):  # the disk may be the cause
                 self.folder.update_header(status="stopped")
                 self._write_summary("stopped")
@@ -167,8 +168,11 @@ class _Run:
     def _score_baseline(self) -> None:
         if not self.folder.baseline.exists():
             corpus = self.plan.tokenized.corpus
-            self.folder.save_predictions("floor", predictions := predict_baseline(corpus))
-            write_json(self.folder.baseline, corpus.score(predictions))
+            scores = corpus.score(predictions := predict_baseline(corpus))
+            with self.folder.still_held() as is_held:
+                if is_held:
+                    self.folder.save_predictions("floor", predictions)
+                    write_json(self.folder.baseline, scores)
 
     def _write_summary(self, status: str) -> None:
         summary = summarise(snapshot(self.folder, self.storage.trials, status), None)

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import shutil
+import threading
 import uuid
 import zipfile
 from collections.abc import Container, Iterator
@@ -45,6 +46,7 @@ class StudyFolder:
         self.mlflow_runs = out / "mlflow_runs.json"
         self.model = out / "model"
         self.log = out / "ray.log"
+        self._is_held, self._handover = False, threading.Lock()
 
     def write_trial_job(self, number: int, settings: Settings) -> None:
         """Data in the folder is named from the job file, so that it is found after a move."""
@@ -90,9 +92,18 @@ class StudyFolder:
             for directory in (".", "data", "trials", "rivals", *TRIAL_DIRECTORIES):
                 for leftover in list(filter(is_partial, (self.out / directory).glob(".*"))):
                     shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+            self._is_held = True
             yield
         finally:
+            with self._handover:
+                self._is_held = False
             lock.release()
+
+    @contextmanager
+    def still_held(self) -> Iterator[bool]:
+        """Whether a thread that outlasts a stop may write in this block. By now the folder may hold another study."""
+        with self._handover:
+            yield self._is_held
 
     @contextmanager
     def restoring(self) -> Iterator[None]:

@@ -89,11 +89,13 @@ class Mirror:
         registry = {"registry_uri": public_uri(self.registry)} if self.registry else {}
         return {"tracking_uri": public_uri(self.uri), **registry, **self._known}
 
-    def finish(self, summary: dict[str, Any], files: list[Path], hurry: threading.Event) -> None:
+    def finish(self, summary: dict[str, Any], files: list[Path], hurry: threading.Event, at_once: bool = False) -> None:
         self._ending, self._progressed = (summary, files), time.monotonic()
         self._wake.set()
+        # Giving up on a store inside the folder would leave the thread writing there.
+        hurried_s = _CONNECTING_S if self.uri == own_uri(self.folder.out) and not at_once else _HURRY_S
         while self._thread.is_alive():
-            limit = _HURRY_S if hurry.is_set() else _PATIENCE_S if self._writer else _CONNECTING_S
+            limit = hurried_s if hurry.is_set() else _PATIENCE_S if self._writer else _CONNECTING_S
             if time.monotonic() - self._progressed > limit:
                 self._known["error"], self._given_up = self._known["error"] or "it stopped answering", True
                 return
@@ -129,7 +131,10 @@ class Mirror:
             self._progressed = time.monotonic()
         writer.mark(self.plan.searcher.winner(trials))
         if (listed := writer.listing()) != self._listed:
-            write_json(self.folder.mlflow_runs, listed)
+            with self.folder.still_held() as is_held:
+                if not is_held:
+                    return
+                write_json(self.folder.mlflow_runs, listed)
             self._listed = listed
         if ending:
             self._known |= writer.conclude(*ending)
